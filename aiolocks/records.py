@@ -1,0 +1,66 @@
+"""The frozen records that aiolocks hands to its users."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+Kind = Literal["lock", "semaphore", "counting_semaphore", "latch", "atomic_long"]
+EventKind = Literal["wait", "grant", "timeout", "abandon", "release", "loss", "reconnect"]
+
+
+@dataclass(frozen=True, slots=True)
+class Holder:
+    """One request for a primitive, held or waiting. Times are seconds."""
+
+    id: str
+    host: str
+    pid: int
+    task: str
+    age: float  # since it was granted, or since it began to wait
+    remaining: float  # until it lapses, unless it is renewed
+    token: int | None  # None while it waits
+    permits: int  # 1 on a lock
+    shared: bool  # a read lock
+
+
+@dataclass(frozen=True, slots=True)
+class Info:
+    """What Redis knows about one name.
+
+    `holders` and `waiters` stop at 100 entries each; `holder_count` and `waiter_count` do not.
+    `value` is a semaphore's limit if one is stored or in use, a counting semaphore's free permits,
+    a latch's count or a counter's value.
+    """
+
+    name: str
+    kind: Kind
+    holders: tuple[Holder, ...] = ()
+    waiters: tuple[Holder, ...] = ()
+    holder_count: int = 0
+    waiter_count: int = 0
+    value: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    """What `on_event` is called with.
+
+    | kind      | when                                              | seconds     |
+    | wait      | a request found it busy and joined a queue        | 0           |
+    | grant     | the caller got in (re-entry is not reported)      | spent waiting |
+    | timeout   | it was busy for the whole `wait`                  | spent waiting |
+    | abandon   | a request was cancelled or failed                 | spent waiting |
+    | release   | a hold ended well                                 | spent holding |
+    | loss      | a hold was lost                                   | spent holding |
+    | reconnect | a connection was made again; `name` is the server | spent without it |
+
+    grant, timeout and abandon are reported in the caller's task and context.
+    """
+
+    kind: EventKind
+    name: str
+    primitive: str = ""  # "lock", "fair_lock", "read_lock", "semaphore", ...
+    seconds: float = 0.0
+    token: int | None = None
+    reason: str = ""
