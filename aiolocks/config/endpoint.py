@@ -1,0 +1,64 @@
+"""How to reach one server."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from redis.asyncio.connection import AbstractConnection
+
+
+@dataclass(frozen=True, repr=False)
+class Endpoint:
+    """An address, and the redis-py class and keywords (login, TLS, database) that connect to it.
+
+    `port` is 0 for a Unix socket, whose path is `host`, and for an embedded server.
+    """
+
+    host: str
+    port: int
+    connection_class: type[AbstractConnection]
+    options: Mapping[str, Any] = field(hash=False)
+
+    @property
+    def address(self) -> tuple[str, int]:
+        return self.host, self.port
+
+    @property
+    def db(self) -> int:
+        return int(self.options.get("db", 0))
+
+    @property
+    def embedded(self) -> bool:
+        """Whether this is a fakeredis server in this process. If so, it is `options["server"]`."""
+        return "server" in self.options
+
+    def at(self, host: str, port: int) -> Endpoint:
+        """The same login, TLS and database at another address."""
+        return replace(self, host=host, port=port)
+
+    def connection(self) -> AbstractConnection:
+        """A new, unconnected RESP2 connection with no decoding, timeouts, retries or health checks."""
+        where: dict[str, Any] = {"host": self.host, "port": self.port} if self.port else {"path": self.host}
+        connection = self.connection_class(
+            **({} if self.embedded else where),
+            **self.options,
+            protocol=2,
+            socket_timeout=None,
+            socket_connect_timeout=None,
+        )
+        # These turn CLIENT SETINFO off. No keyword does so on every redis-py without a warning.
+        for attribute in ("lib_name", "lib_version", "driver_info"):
+            setattr(connection, attribute, None)
+        return connection
+
+    def __str__(self) -> str:
+        if self.embedded:
+            return self.host.partition("#")[0]  # what follows only tells unnamed servers apart
+        if not self.port:
+            return self.host
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+    def __repr__(self) -> str:
+        return f"<Endpoint {self} db={self.db}>"

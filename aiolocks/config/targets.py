@@ -1,0 +1,91 @@
+"""The first argument of `Client`."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Mapping
+from typing import Any, Final
+
+from redis.asyncio import Redis, RedisCluster
+from redis.asyncio.connection import AbstractConnection, Connection, SSLConnection
+from redis.asyncio.sentinel import SentinelConnectionPool
+
+from aiolocks.config.embedded import unnamed_endpoint
+from aiolocks.config.endpoint import Endpoint
+from aiolocks.config.options import PLAIN_OPTIONS
+from aiolocks.config.settings import Config
+from aiolocks.config.urls import group, parse_url, split_url
+from aiolocks.errors import ConfigError
+
+# Of a client's keywords we keep its login, database and TLS, and whatever a class of its own adds.
+_DROPPED: Final = {
+    *inspect.signature(AbstractConnection).parameters,
+    *inspect.signature(Connection).parameters,
+    *("path", "connection_class", "connection_pool", "max_connections", "response_callbacks"),
+} - {*PLAIN_OPTIONS, "credential_provider", "redis_connect_func"}
+
+
+def parse_target(target: object) -> Config:
+    """Read a URL, a list of URLs, a `redis.asyncio` client or a Config."""
+    if isinstance(target, Config):
+        return target
+    if isinstance(target, str):
+        return parse_url(target)
+    if isinstance(target, list | tuple):
+        if not all(isinstance(url, str) for url in target):
+            raise TypeError("a list of servers must hold only URLs, each a str")
+        return group("replicated", (_listed(url, position) for position, url in enumerate(target, 1)))
+    if isinstance(target, RedisCluster):
+        return _cluster(target)
+    if isinstance(target, Redis):
+        pool = target.connection_pool
+        if isinstance(pool, SentinelConnectionPool):
+            return _sentinel(pool)
+        return Config("single", (_endpoint(pool.connection_class, pool.connection_kwargs),))
+    kind = "None" if target is None else f"{type(target).__module__}.{type(target).__qualname__}"
+    raise TypeError(
+        "pass a URL such as 'redis://localhost:6379' or 'memory://', a list of URLs, or a redis.asyncio "
+        f"Redis or RedisCluster, not {kind.removeprefix('builtins.')}"
+    )
+
+
+def _listed(url: str, position: int) -> Endpoint:
+    try:
+        return split_url(url).endpoint()
+    except ConfigError as error:
+        raise ConfigError(f"URL {position} of the list: {error}") from None
+
+
+def _endpoint(connection_class: Any, keywords: Mapping[str, Any]) -> Endpoint:
+    # None is every keyword's default but this one's, where it turns the check off.
+    given = {name: value for name, value in keywords.items() if value is not None or name == "ssl_cert_reqs"}
+    options = {name: value for name, value in given.items() if name not in _DROPPED}
+    options["db"] = int(options.get("db", 0))
+    if any(base.__module__.startswith("fakeredis.") for base in connection_class.__mro__):
+        # A fakeredis client made without `server=` finds its server only on making a connection.
+        return unnamed_endpoint(connection_class, options | {"server": connection_class(**keywords)._server})
+    if "path" in given:
+        return Endpoint(str(given["path"]), 0, connection_class, options)
+    return Endpoint(given.get("host", "localhost"), int(given.get("port", 6379)), connection_class, options)
+
+
+def _cluster(client: Any) -> Config:
+    if client.nodes_manager.address_remap:
+        raise ConfigError("a RedisCluster with address_remap is not supported: nodes must be reachable")
+    # A cluster client's connect function is its own, and sends READONLY.
+    nodes = client.nodes_manager.startup_nodes.values()
+    seeds = (_endpoint(n.connection_class, n.connection_kwargs | {"redis_connect_func": None}) for n in nodes)
+    return group("cluster", seeds)
+
+
+def _sentinel(pool: Any) -> Config:
+    if getattr(pool.sentinel_manager, "_force_master_ip", None):
+        raise ConfigError("a Sentinel with force_master_ip is not supported: the primary must be reachable")
+    pools = [sentinel.connection_pool for sentinel in pool.sentinel_manager.sentinels]
+    if not pools:
+        raise ConfigError("the client's Sentinel has no addresses")
+    sentinels = tuple(_endpoint(each.connection_class, each.connection_kwargs) for each in pools)
+    # The pool's own class would ask the sentinels for an address at each connect.
+    plain = SSLConnection if issubclass(pool.connection_class, SSLConnection) else Connection
+    primary = _endpoint(plain, pool.connection_kwargs).at(pool.service_name, 6379)
+    return Config("sentinel", sentinels, pool.service_name, primary)
