@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass
 from typing import Final, Literal, get_args
 
 from aiolocks import arguments
 from aiolocks.config.endpoint import Endpoint
+from aiolocks.config.saving import save
 
 Mode = Literal["single", "replicated", "sentinel", "cluster"]
 
@@ -69,3 +71,14 @@ class Config:
             arguments.integer(self.replicas, "replicas", 0)
         if not isinstance(self.allow_eviction, bool):
             raise TypeError(f"allow_eviction must be a bool, not {type(self.allow_eviction).__name__}")
+
+    def to_yaml(self, path: str | os.PathLike[str] | None = None) -> str:
+        """This as a Redisson YAML file, passwords included. With `path`, also write it, with mode 0600.
+
+        Raises ConfigError if a file cannot say it all, as with `memory://` or a credential provider.
+        """
+        return save(self, path, is_json=False)
+
+    def to_json(self, path: str | os.PathLike[str] | None = None) -> str:
+        """Like `to_yaml`, in JSON."""
+        return save(self, path, is_json=True)

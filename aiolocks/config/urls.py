@@ -54,7 +54,7 @@ class Url:
         if self.scheme in _TCP:
             return _tcp_endpoint(self.hosts, 6379, options, self.tls)
         if self.scheme not in _UNIX:
-            raise ConfigError(f"a {self.scheme}:// URL cannot be one of a list of servers")
+            raise ConfigError(f"a {self.scheme}:// URL cannot stand for one server here; use redis://")
         if self.hosts or not self.path.strip("/"):
             raise ConfigError(f"a socket's URL looks like {self.scheme}:///path/to/redis.sock")
         path = _name(self.path, "the socket's path")
