@@ -33,7 +33,7 @@ def _group_leader():
     script = "trap '' HUP; read -r _; kill -s KILL -- -$$"
     quiet = subprocess.DEVNULL
     return subprocess.Popen(
-        ["sh", "-c", script], stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, process_group=0
+        ["/bin/sh", "-c", script], stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, process_group=0
     )
 
 

@@ -1,0 +1,205 @@
+"""Everything that races, each set up as favourably as we know how.
+
+A contender is opened once in each process, with the deployment's URLs and the workload's shape. It gives a
+function from a name to a reusable context manager. Imports are local, so a missing peer fails only its races.
+"""
+
+import asyncio
+import contextlib
+import importlib
+import logging
+import math
+import secrets
+from urllib.parse import urlsplit
+
+import redis
+import redis.asyncio
+
+PEER_LEASE = 30
+MANY = 8
+# Timeouts cost redis-py a timer for each call, and RESP2 is its cheaper protocol.
+PLAIN = {"protocol": 2, "socket_timeout": None, "max_connections": 20_000}
+DELETE_IF_OURS = (
+    "if redis.call('GET', KEYS[1]) == ARGV[1] then return redis.call('DEL', KEYS[1]) end return 0"
+)
+
+
+class Steps:
+    """Two calls, blocking or not, as a context manager."""
+
+    def __init__(self, enter, leave):
+        self._enter, self._leave = enter, leave
+
+    def __enter__(self):
+        return self._enter()
+
+    def __exit__(self, *exc_info):
+        self._leave()
+
+    async def __aenter__(self):
+        await self._enter()
+
+    async def __aexit__(self, *exc_info):
+        await self._leave()
+
+
+def _ours(make):
+    """`make(api, clients, name, lease)` on clients with default settings, one for each deployment."""
+
+    async def contender(stack, urls, shape):
+        blocking = shape.api == "threads"
+        api = importlib.import_module("aiolocks.sync" if blocking else "aiolocks")
+        clients = [api.Client(target) for target in ([urls] if shape.site == "replica" else urls)]
+        for client in clients:
+            if blocking:
+                stack.enter_context(client)
+            else:
+                await stack.enter_async_context(client)
+        return lambda name: make(api, clients, name, shape.lease)
+
+    return contender
+
+
+def _primitive(make):
+    return _ours(lambda api, clients, name, lease: make(clients[0], name, lease=lease))
+
+
+def _counting_semaphore(client, name, lease):
+    seats = client.counting_semaphore(name, permits=1)
+    return Steps(seats.acquire, seats.release)
+
+
+def _latch(client, name, lease):
+    latch = client.latch(name)
+    return Steps(lambda: latch.try_set_count(1), latch.count_down)
+
+
+def _atomic_long(client, name, lease):
+    counter = client.atomic_long(name)
+    return Steps(lambda: counter.add(1), lambda: counter.add(-1))
+
+
+def _multi_lock(api, clients, name, lease):
+    return api.MultiLock(clients[0].lock(f"{name}:a"), clients[0].lock(f"{name}:b"), lease=lease)
+
+
+def _redlock(api, clients, name, lease):
+    return api.RedLock(*(client.lock(name) for client in clients), lease=lease)
+
+
+async def _redis(stack, url, shape):
+    if shape.api == "threads":
+        kind = redis.RedisCluster if shape.site == "cluster" else redis.Redis
+        return stack.enter_context(kind.from_url(url, **PLAIN))
+    kind = redis.asyncio.RedisCluster if shape.site == "cluster" else redis.asyncio.Redis
+    return await stack.enter_async_context(kind.from_url(url, **PLAIN))
+
+
+def _redis_py(poll, connections=None):
+    async def contender(stack, urls, shape):
+        if connections:
+            pool = redis.asyncio.BlockingConnectionPool.from_url(
+                urls[0], timeout=None, **PLAIN | {"max_connections": connections}
+            )
+            client = await stack.enter_async_context(redis.asyncio.Redis.from_pool(pool))
+        else:
+            client = await _redis(stack, urls[0], shape)
+        return lambda name: client.lock(name, timeout=PEER_LEASE, sleep=poll, thread_local=False)
+
+    return contender
+
+
+def _glide(poll):
+    async def contender(stack, urls, shape):
+        import glide
+
+        glide.Logger.set_logger_config(glide.LogLevel.ERROR)
+        address = urlsplit(urls[0])
+        settings = glide.GlideClientConfiguration(
+            [glide.NodeAddress(address.hostname, address.port)],
+            request_timeout=60_000,
+            inflight_requests_limit=20_000,
+        )
+        client = await glide.GlideClient.create(settings)
+        stack.push_async_callback(client.close)
+        release = glide.Script(DELETE_IF_OURS)
+        expiry = glide.ExpirySet(glide.ExpiryType.SEC, PEER_LEASE)
+        if_absent = glide.ConditionalChange.ONLY_IF_DOES_NOT_EXIST
+
+        def lock(name):
+            token = secrets.token_hex(16)
+
+            async def acquire():
+                while not await client.set(name, token, conditional_set=if_absent, expiry=expiry):
+                    await asyncio.sleep(poll)
+
+            return Steps(acquire, lambda: client.invoke_script(release, [name], [token]))
+
+        return lock
+
+    return contender
+
+
+async def _fifo_lock(stack, urls, shape):
+    from redis_fifo_lock import FifoLock
+
+    client = await _redis(stack, urls[0], shape)
+    return lambda name: FifoLock(client, name).hold()
+
+
+async def _pottery(stack, urls, shape):
+    from pottery import AIORedlock
+
+    masters = [await _redis(stack, url, shape) for url in urls]
+    return lambda name: AIORedlock(key=name, masters=masters, auto_release_time=PEER_LEASE)
+
+
+def _steindamm(permits):
+    async def contender(stack, urls, shape):
+        from steindamm import AsyncSemaphore
+
+        client = await _redis(stack, urls[0], shape)
+        return lambda name: AsyncSemaphore.create(name, capacity=permits, connection=client)
+
+    return contender
+
+
+async def _python_redis_lock(stack, urls, shape):
+    import redis_lock
+
+    logging.getLogger("redis_lock").setLevel(logging.ERROR)
+    client = await _redis(stack, urls[0], shape)
+    return lambda name: redis_lock.Lock(client, name, expire=PEER_LEASE)
+
+
+async def _no_lock(stack, urls, shape):
+    return lambda name: contextlib.nullcontext()
+
+
+CONTENDERS = {
+    "lock": _primitive(lambda client, name, **terms: client.lock(name, **terms)),
+    "fair lock": _primitive(lambda client, name, **terms: client.fair_lock(name, **terms)),
+    "read lock": _primitive(lambda client, name, **terms: client.read_write_lock(name, **terms).read),
+    "write lock": _primitive(lambda client, name, **terms: client.read_write_lock(name, **terms).write),
+    "semaphore": _primitive(lambda client, name, **terms: client.semaphore(name, permits=1, **terms)),
+    "semaphore of 8": _primitive(lambda client, name, **terms: client.semaphore(name, permits=MANY, **terms)),
+    "counting semaphore": _primitive(_counting_semaphore),
+    "latch": _primitive(_latch),
+    "atomic long": _primitive(_atomic_long),
+    "multi-lock of 2": _ours(_multi_lock),
+    "redlock": _ours(_redlock),
+    "redis-py": _redis_py(0.1),
+    "redis-py, 1 ms polls": _redis_py(0.001),
+    "redis-py, pool of 32": _redis_py(0.1, connections=32),
+    "valkey-glide": _glide(0.1),
+    "valkey-glide, 1 ms polls": _glide(0.001),
+    "redis-fifo-lock": _fifo_lock,
+    "pottery": _pottery,
+    "steindamm": _steindamm(1),
+    "steindamm of 8": _steindamm(MANY),
+    "python-redis-lock": _python_redis_lock,
+    "no lock": _no_lock,
+}
+
+# How many may be inside at once, where that is not one.
+ADMITS = {"read lock": math.inf, "semaphore of 8": MANY, "steindamm of 8": MANY}

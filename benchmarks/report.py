@@ -1,0 +1,112 @@
+"""Races and checks, run and printed one at a time, and kept as plain data for the JSON file."""
+
+import collections
+from dataclasses import asdict, replace
+
+from .workloads import Target
+
+VERDICTS = {True: "met", False: "MISSED"}
+
+
+def _reason(error):
+    return str(error).strip() or type(error).__name__
+
+
+class Report:
+    def __init__(self, track, seconds, repeats):
+        self.rows, self.checks, self.problems = [], [], []
+        self._track, self._seconds, self._repeats = track, seconds, repeats
+        # A contender that meets the same shape in two rows is timed once.
+        self._runs = collections.defaultdict(list)
+        self._errors = {}
+
+    async def _time(self, contenders, shape):
+        """Each contender's median run by rate, with the overlaps of all. Repeats are interleaved."""
+        for repeat in range(self._repeats):
+            for contender in contenders:
+                key = (contender, shape)
+                if len(self._runs[key]) <= repeat and key not in self._errors:
+                    try:
+                        self._runs[key].append(await self._track.race(contender, shape, self._seconds))
+                    except Exception as error:
+                        self._errors[key] = _reason(error)
+        results = {}
+        for contender in contenders:
+            if (contender, shape) not in self._errors:
+                runs = sorted(self._runs[contender, shape], key=lambda run: run.rate)
+                results[contender] = replace(runs[len(runs) // 2], overlaps=sum(run.overlaps for run in runs))
+        return results
+
+    async def race(self, row):
+        print(f"\n{row.name}: {row.shape}")
+        print(
+            f"  {'':26}{'cycles/s':>10}{'p50 ms':>10}{'p99 ms':>10}{'worst ms':>10}{'Redis us':>10}  exclusion"
+        )
+        contenders = (*row.ours, *row.peers)
+        results = await self._time(contenders, row.shape)
+        for contender in contenders:
+            self._print_result(row, contender, results.get(contender))
+        errors = {name: self._errors[name, row.shape] for name in contenders if name not in results}
+        ratios = []
+        # A ratio to the best peer means nothing while a peer is missing.
+        if set(row.peers) <= set(results):
+            targets = row.targets or (Target(None),)
+            ratios = [self._compare(row, o, t, results) for o in row.ours if o in results for t in targets]
+        self.rows.append(
+            {
+                "name": row.name,
+                "workload": str(row.shape),
+                "shape": asdict(row.shape),
+                "ours": row.ours,
+                "results": {contender: asdict(result) for contender, result in results.items()},
+                "rates": {name: [run.rate for run in self._runs[name, row.shape]] for name in results},
+                "ratios": ratios,
+                "errors": errors,
+            }
+        )
+
+    def _print_result(self, row, contender, result):
+        if result is None:
+            cause = self._errors[contender, row.shape].splitlines()[-1]
+            print(f"  {contender:26}FAILED: {cause}")
+            self.problems.append(f"{row.name}: {contender} failed: {cause}")
+            return
+        waits = "".join(f"{wait * 1000:10.2f}" for wait in (result.p50, result.p99, result.worst))
+        exclusion = f"BROKEN {result.overlaps} times" if result.overlaps else "kept"
+        print(f"  {contender:26}{result.rate:10,.0f}{waits}{result.redis_cpu * 1e6:10.1f}  {exclusion}")
+        if result.overlaps:
+            self.problems.append(f"{row.name}: {contender} broke exclusion")
+
+    def _compare(self, row, ours, target, results):
+        values = {contender: getattr(result, target.measure) for contender, result in results.items()}
+        more_is_better = target.measure == "rate"
+        peer = (max if more_is_better else min)(target.peers or row.peers, key=values.get)
+        ratio = values[ours] / values[peer] if values[peer] else None
+        line = (
+            f"{ours}: {ratio:.2f}x the {target.measure} of {peer}" if values[peer] else f"{peer} stood still"
+        )
+        met = None
+        if target.ratio:
+            met = ratio is not None and (ratio >= target.ratio if more_is_better else ratio <= target.ratio)
+            line += f"; target {target.ratio:g}x {VERDICTS[met]}"
+            if not met:
+                self.problems.append(f"{row.name}: {line}")
+        print(f"  -> {line}")
+        figures = {"measure": target.measure, "ratio": ratio, "target": target.ratio, "met": met}
+        return {"ours": ours, "peer": peer, **figures}
+
+    async def check(self, name, check):
+        print(f"\n{name}")
+        try:
+            figures = await check(self._track)
+        except Exception as error:
+            print(f"  FAILED: {_reason(error)}")
+            self.problems.append(f"{name} failed: {_reason(error).splitlines()[-1]}")
+            self.checks.append({"name": name, "figures": [], "error": _reason(error)})
+            return
+        for figure in figures:
+            verdict = "" if figure.limit is None else f"  limit {figure.limit:g} {VERDICTS[figure.met]}"
+            print(f"  {figure.name:40}{figure.value:10,.2f}{verdict}")
+            if not figure.met:
+                self.problems.append(f"{name}: {figure.name} is {figure.value:,.2f};{verdict[1:]}")
+        self.checks.append({"name": name, "figures": [asdict(f) | {"met": f.met} for f in figures]})
