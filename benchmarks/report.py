@@ -5,6 +5,7 @@ from dataclasses import asdict, replace
 
 from .workloads import Target
 
+COLUMNS = ("cycles/s", "p50 ms", "p99 ms", "worst ms", "Redis us")
 VERDICTS = {True: "met", False: "MISSED"}
 
 
@@ -39,9 +40,7 @@ class Report:
 
     async def race(self, row):
         print(f"\n{row.name}: {row.shape}")
-        print(
-            f"  {'':26}{'cycles/s':>10}{'p50 ms':>10}{'p99 ms':>10}{'worst ms':>10}{'Redis us':>10}  exclusion"
-        )
+        print(" " * 28 + "".join(f"{column:>10}" for column in COLUMNS) + "  exclusion")
         contenders = (*row.ours, *row.peers)
         results = await self._time(contenders, row.shape)
         for contender in contenders:
