@@ -35,21 +35,25 @@ def parse(text: str, is_json: bool) -> object:
     except RecursionError:
         problem = "it is nested too deeply, or an alias refers to itself"
     except json.JSONDecodeError as error:
-        problem = f"line {error.lineno} is not valid JSON: {error.msg.removesuffix(' at')}"
+        cause = error.msg.removesuffix(" at") if text.strip() else "the file is empty"
+        problem = f"line {error.lineno} is not valid JSON, which has no comments or trailing commas: {cause}"
     except yaml.MarkedYAMLError as error:
-        # The parser quotes what it found, which may be a password.
-        cause = (
-            re.split("['\"]", str(error.problem))[0].removesuffix(", but found ").removesuffix(", but got ")
-        )
-        if "'\\t'" in str(error.problem):
-            cause = "it has a tab where YAML needs spaces"
-        elif "cannot start" in str(error.problem):
-            cause = "a value that starts with punctuation needs quotes"
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        problem = f"line {line} is not valid YAML: {cause.removeprefix('but ').strip()}"
+        problem = f"line {line} is not valid YAML: {_cause(str(error.problem), text)}"
     except (yaml.YAMLError, ValueError, OverflowError):
         problem = "it has a control character or an escape that YAML does not allow"
     raise ConfigError(problem)
+
+
+def _cause(problem: str, text: str) -> str:
+    if "'\\t'" in problem:
+        return "it has a tab where YAML needs spaces"
+    if "cannot start" in problem:
+        return "a value that starts with punctuation needs quotes"
+    if ":\xa0" in text:
+        return "a colon in the file is followed by a no-break space, not a plain one"
+    # The parser quotes what it found, which may be a password.
+    return re.split("(, but \\w+)? ['\"]", problem.replace("expected ':'", "a colon"))[0].removeprefix("but ")
 
 
 def quoted(key: str) -> str:

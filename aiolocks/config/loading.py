@@ -127,6 +127,7 @@ def _settings(given: Section) -> dict[str, Any]:
 def _servers(kind: str, given: Section) -> Config:
     data = {name: _text(given, name) for name in ("username", "password")}
     data |= {"db": _text(given, "database"), "client_name": _text(given, "clientName")}
+    connection_options(data, tls=False)  # checked here, so that no address gets the blame
     tls = _tls(given)
     if not _texts(given, keys.BLOCKS[kind][0]):
         raise ConfigError(f"{kind} needs {keys.BLOCKS[kind][0]}")
@@ -138,8 +139,10 @@ def _servers(kind: str, given: Section) -> Config:
         return group("cluster" if kind == "clusterServersConfig" else "replicated", listed)
 
     service = _text(given, "masterName")
-    if not service or not service.isprintable():
-        raise ConfigError(f"{kind} needs a printable masterName")
+    if not service:
+        raise ConfigError(f"{kind} needs masterName")
+    if not service.isprintable():
+        raise ConfigError("masterName has a control or invisible character in it")
     login = {name: _text(given, f"sentinel{name.title()}") for name in ("username", "password")}
     sentinels = _endpoints(given, "sentinelAddresses", data | login | {"db": "0"}, tls)
     if len({each.connection_class for each in sentinels}) > 1 or not sentinels[0].port:

@@ -25,6 +25,8 @@ def save(config: Config, path: str | os.PathLike[str] | None, is_json: bool) -> 
     if path is not None:
         # A new file is private from its first byte, and whoever has the old one open cannot read it.
         target = Path(path).resolve()
+        if target.exists() and not target.is_file():
+            raise ConfigError(f"cannot save to {str(path)!r}: it is not a regular file")
         with tempfile.TemporaryDirectory(dir=target.parent) as folder:
             draft = Path(folder, "draft")
             draft.touch(0o600)

@@ -1,3 +1,4 @@
+import os
 import ssl
 from dataclasses import replace
 from pathlib import Path
@@ -92,6 +93,8 @@ def test_a_variables_value_stays_text(load, monkeypatch, name):
         (SINGLE + f"password: @{SECRET}", "needs quotes"),
         (SINGLE + f'password: "{SECRET}', "line 3"),
         (f"singleServerConfig: {{password: a,{SECRET}}}", "needs quotes"),
+        (SINGLE + f"password:\xa0{SECRET}\nthreads: 1", "no-break space"),
+        (SINGLE + f"password:{SECRET}\nthreads: 1", "could not find a colon"),
         (SINGLE + f"\tpassword: {SECRET}", "tab"),
         ((SINGLE + f"password: {SECRET}").encode("utf-16"), "UTF-8"),
         (SECURE + "  sslKeystore: file:client.jks", "sslKeystore is not supported"),
@@ -150,6 +153,11 @@ def test_a_saved_config_is_private_and_loads_as_it_was(tmp_path, pem, form):
         assert getattr(config, f"to_{form}")(path) == path.read_text()
         assert load_file(path) == config
         assert path.stat().st_mode & 0o777 == 0o600
+
+
+def test_saving_replaces_only_a_regular_file(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    assert "regular file" in refusal(parse_target("redis://cache").to_yaml, tmp_path / "pipe")
 
 
 def test_default_settings_need_only_redissons_keys():
