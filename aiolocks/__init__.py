@@ -1,0 +1,51 @@
+"""Distributed locks, semaphores and latches for asyncio, on Redis."""
+
+from aiolocks.client import Client
+from aiolocks.config import Config
+from aiolocks.engine.hold import Hold
+from aiolocks.errors import (
+    ClosedError,
+    ConfigError,
+    DeadlockError,
+    LatchAbortedError,
+    LockError,
+    LockLostError,
+    LockTimeoutError,
+    NotOwnerError,
+    UnavailableError,
+)
+from aiolocks.primitives.atomic_long import AtomicLong
+from aiolocks.primitives.counting_semaphore import CountingSemaphore
+from aiolocks.primitives.latch import Latch
+from aiolocks.primitives.lock import Lock
+from aiolocks.primitives.multi_lock import MultiLock
+from aiolocks.primitives.named_lock import ReadWriteLock
+from aiolocks.primitives.red_lock import RedLock
+from aiolocks.primitives.semaphore import Semaphore
+from aiolocks.records import Event, Holder, Info
+
+__all__ = [
+    "AtomicLong",
+    "Client",
+    "ClosedError",
+    "Config",
+    "ConfigError",
+    "CountingSemaphore",
+    "DeadlockError",
+    "Event",
+    "Hold",
+    "Holder",
+    "Info",
+    "Latch",
+    "LatchAbortedError",
+    "Lock",
+    "LockError",
+    "LockLostError",
+    "LockTimeoutError",
+    "MultiLock",
+    "NotOwnerError",
+    "ReadWriteLock",
+    "RedLock",
+    "Semaphore",
+    "UnavailableError",
+]

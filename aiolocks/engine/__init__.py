@@ -1,0 +1,1 @@
+"""Waiting, owning, renewing, cancelling and losing: written once, for every primitive."""

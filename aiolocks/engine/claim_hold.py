@@ -1,0 +1,92 @@
+"""The hold that stands on one claim."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from aiolocks.clock import now
+from aiolocks.engine.claim import ENDED, HELD, RELEASED_BY_ID, Claim
+from aiolocks.engine.hold import Ending, Hold, Outcome
+from aiolocks.engine.ledger import Key
+from aiolocks.engine.terms import terms_for
+from aiolocks.scripts import layout
+
+
+class ClaimHold(Hold):
+    __slots__ = ("_claim", "_passes", "_renewers")
+
+    def __init__(self, claim: Claim, key: Key, table: dict[Key, Any], stops: bool) -> None:
+        Hold.__init__(self, claim.engine, claim.want.name, claim.token, key, table, stops)
+        self._claim = claim
+        self._passes = claim.passes
+        self._renewers = int(claim.terms.renews)
+        claim.keeper = self
+
+    @property
+    def id(self) -> str:
+        return self._claim.id.decode() + (f".{self._passes}" if self._passes else "")
+
+    def _valid_until(self) -> float:
+        return self._claim.valid_until
+
+    def _verify(self) -> None:
+        if self._engine.disowned:
+            if self.count:
+                self._lose("it belongs to the parent process, or to an event loop that has ended")
+        elif now() >= self._claim.valid_until and self.count:
+            self._claim.is_sure()
+
+    def _renews(self) -> bool:
+        return self._renewers > 0
+
+    def _keep_renewed(self, more: int) -> None:
+        self._renewers += more
+        claim, engine = self._claim, self._engine
+        if claim.state == HELD:
+            claim.terms = engine.renewed if self._renewers > 0 else terms_for(engine.renewed.lease, False)
+            claim.rest()
+
+    def _extend(self, lease: float, at_least: float = 0.0) -> Outcome:
+        claim = self._claim
+        if at_least:
+            claim.at_least = max(claim.at_least, now() - claim.granted_at + at_least)
+        return claim.amend(b"extend", layout.micros(lease))
+
+    def _end(self, how: Ending) -> Outcome | None:
+        claim, engine = self._claim, self._engine
+        if claim.state == ENDED or engine.disowned or engine.task.done():
+            return None
+        if how is Ending.DETACHED:
+            claim.forget()
+            return None
+        if claim.turn and self._reason is None and engine.relay.pass_on(claim):
+            return None
+        outcome: Outcome = engine.loop.create_future()
+        claim.end(outcome, linger=how is Ending.RELEASED)
+        return outcome
+
+    def _detachable(self) -> list[Claim]:
+        return [*super()._detachable(), self._claim]
+
+    def _holder(self) -> str:
+        return self._key[1].get_name() if self._key is not None else ""
+
+
+class PermitHold(ClaimHold):
+    """Permits of a semaphore. One owner may have many, so the ledger lists them together."""
+
+    __slots__ = ()
+
+    def __init__(self, claim: Claim, key: Key, stops: bool) -> None:
+        super().__init__(claim, key, claim.engine.ledger.permits, stops)
+        self._table.setdefault(key, {})[self] = None
+
+    def _strike(self, key: Key) -> None:
+        del self._table[key][self]
+        if not self._table[key]:
+            del self._table[key]
+
+    def _lose(self, reason: str) -> None:
+        super()._lose(reason)
+        if reason is RELEASED_BY_ID:  # its owner has handed the job on, and will not release it
+            self._unlist()

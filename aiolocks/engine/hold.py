@@ -1,0 +1,357 @@
+"""What a caller has between getting in and letting go: re-entry, blocks and loss."""
+
+from __future__ import annotations
+
+import asyncio
+import enum
+import logging
+import weakref
+from collections.abc import Callable, Mapping
+from types import FrameType, TracebackType
+from typing import TYPE_CHECKING, Any, Self
+
+from aiolocks import arguments
+from aiolocks.arguments import Duration
+from aiolocks.clock import now
+from aiolocks.engine import tickets
+from aiolocks.engine.claim import Claim
+from aiolocks.engine.ledger import Key
+from aiolocks.errors import LockError, LockLostError, NotOwnerError
+from aiolocks.records import EventKind
+from aiolocks.scripts import layout
+
+if TYPE_CHECKING:
+    from aiolocks.engine.engine import Engine
+
+log = logging.getLogger("aiolocks")
+
+Outcome = asyncio.Future[Any]  # its result is True, False for "it was gone", or an error
+
+
+class Ending(enum.Enum):
+    RELEASED = enum.auto()
+    UNUSED = enum.auto()  # its caller never got in, so `at_least` does not keep it taken
+    DETACHED = enum.auto()
+
+
+class Membership:
+    """A part's tie to the composite hold that it serves. It is weak, so that the whole can be deserted."""
+
+    def __init__(self, group: Hold) -> None:
+        self.group = weakref.ref(group)
+
+    def __call__(self, part: Hold) -> None:
+        if (group := self.group()) is not None:
+            group._part_changed(part)
+
+
+class Block:
+    """One open `with` statement. `task` is None in a thread, which cannot be cancelled."""
+
+    __slots__ = ("cancelling", "frame", "hold", "interrupted", "stops", "task")
+
+    def __init__(
+        self, hold: Hold, task: asyncio.Task[Any] | None, frame: FrameType | None, stops: bool
+    ) -> None:
+        self.hold, self.task, self.frame, self.stops = hold, task, frame, stops
+        self.cancelling = task.cancelling() if task is not None else 0
+        self.interrupted = False
+        hold._blocks += (self,)
+
+    def interrupt(self) -> None:
+        if self.task is not None and self in self.hold._blocks:
+            self.interrupted = self.task.cancel(f"{self.hold.name!r} was lost")
+
+    def close(self, error: BaseException | None) -> Outcome | None:
+        """Leave the block. Raises if the hold was lost; else gives the release to wait for, if any."""
+        hold = self.hold
+        hold._verify()
+        blocks = hold._blocks
+        hold._blocks = () if len(blocks) == 1 else tuple(block for block in blocks if block is not self)
+        released = hold._leave() if hold.count else None
+        if hold._reason is None and error is None:
+            return released
+        # Waiting could let a cancellation replace the error, and there is no need: the release is sent.
+        hold._engine.router.flush()
+        if hold._reason is None or any(b.task is self.task for b in blocks[: blocks.index(self)]):
+            return None  # a loss comes out of the task's outermost block
+        ours = self.interrupted and self.task is not None and self.task.uncancel() <= self.cancelling
+        if error is None or (ours and isinstance(error, asyncio.CancelledError)):
+            raise hold._lost_error() from error
+        return None
+
+
+class Hold:
+    """A lock or permits, held. Its methods may be called from any task of its event loop.
+
+    `token` is the fencing token: greater than that of every earlier grant of this name.
+    `count` is the depth of re-entry, and 0 once released.
+    """
+
+    __slots__ = (
+        "__weakref__", "_blocks", "_engine", "_key", "_primitive", "_reason", "_renewed_at", "_since",
+        "_stops", "_table", "_watchers", "count", "name", "token",
+    )  # fmt: skip
+
+    def __init__(
+        self, engine: Engine, name: str, token: int, key: Key, table: dict[Key, Any], stops: bool
+    ) -> None:
+        self.name = name
+        self.token = token
+        self.count = 1
+        self._engine = engine
+        self._key: Key | None = key  # None once it is out of the ledger
+        self._table = table
+        self._stops = stops
+        self._blocks: tuple[Block, ...] = ()
+        self._watchers: tuple[Callable[[Hold], None], ...] = ()  # told when it is lost, and when it ends
+        self._reason: str | None = None
+        self._renewed_at = 0  # the depth of a re-entry that made a fixed lease a renewed one
+        self._primitive: str | None = None  # set if its end is to be reported
+        self._since = 0.0
+
+    def __repr__(self) -> str:
+        state = "lost" if self._reason else f"count={self.count}"
+        return f"<Hold {self.name!r} tokens={self.tokens} {state}>"
+
+    @property
+    def id(self) -> str:
+        """Names this hold, and no other."""
+        raise NotImplementedError
+
+    @property
+    def tokens(self) -> Mapping[str, int]:
+        """The fencing token of each name held."""
+        return {self.name: self.token}
+
+    @property
+    def lost(self) -> bool:
+        self._verify()
+        return self._reason is not None
+
+    @property
+    def remaining(self) -> float:
+        """Seconds for which it is surely still held."""
+        return 0.0 if self.lost or not self.count else max(self._valid_until() - now(), 0.0)
+
+    def check(self) -> None:
+        """Raise LockLostError if it is lost, and NotOwnerError if it has been released. No I/O."""
+        if self.lost:
+            raise self._lost_error()
+        if not self.count:
+            raise NotOwnerError(f"{self.name!r} has been released", self.name)
+
+    async def wait_lost(self) -> None:
+        """Return once it is lost. If it is released instead, that is never."""
+        while not self.lost:
+            await self._changed()
+
+    async def extend(self, lease: Duration) -> None:
+        """Hold it for at least `lease` from now."""
+        term = arguments.term(lease)
+        self._check_usable()
+        await self._settle(self._extend(term))
+
+    async def release(self) -> None:
+        """Undo one level of re-entry. Raises LockLostError if it had been lost."""
+        self._check_loop()
+        if not self.count:
+            raise NotOwnerError(f"{self.name!r} has been released already", self.name)
+        self._verify()
+        released = self._leave()
+        if self._reason is not None:
+            raise self._lost_error()
+        if released is not None:
+            await self._settle(released)
+
+    async def detach(self, lease: Duration) -> str:
+        """Give it up to whoever calls `client.adopt` with the ticket within `lease`."""
+        term = arguments.term(lease)
+        self._check_usable()
+        claims = self._detachable()
+        self._leave(Ending.DETACHED)
+        try:
+            terms = [max(term, claim.granted_at + claim.at_least - now()) for claim in claims]
+            for outcome in [c.amend(b"detach", layout.micros(t)) for c, t in zip(claims, terms, strict=True)]:
+                await self._settle(outcome)
+        except BaseException:  # a ticket that nobody gets must not keep it taken
+            for claim in claims:
+                claim.end(linger=True)
+            raise
+        return tickets.write(claims)
+
+    async def __aenter__(self) -> Self:
+        self._check_loop()
+        if self.lost and self.count:
+            await self.release()
+        self.check()
+        Block(self, asyncio.current_task(), None, self._stops)
+        return self
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        task, bare = asyncio.current_task(), [block for block in self._blocks if block.frame is None]
+        block = next((block for block in reversed(bare) if block.task is task), bare[-1])
+        if (released := block.close(error)) is not None:
+            await self._settle(released)
+
+    # What each kind of hold supplies.
+
+    def _valid_until(self) -> float:
+        raise NotImplementedError
+
+    def _verify(self) -> None:
+        """Notice now a loss that the clock has brought."""
+        raise NotImplementedError
+
+    def _renews(self) -> bool:
+        raise NotImplementedError
+
+    def _keep_renewed(self, more: int) -> None:
+        """Add or take away one reason for the watchdog to renew it."""
+        raise NotImplementedError
+
+    def _extend(self, lease: float, at_least: float = 0.0) -> Outcome:
+        raise NotImplementedError
+
+    def _end(self, how: Ending) -> Outcome | None:
+        raise NotImplementedError
+
+    def _detachable(self) -> list[Claim]:
+        """Its claims. Raises if anything else relies on them."""
+        if self.count > 1:
+            raise LockError(
+                f"{self.name!r} is held {self.count} deep, and outer holders rely on it", self.name
+            )
+        return []
+
+    def _part_changed(self, part: Hold) -> None:
+        """A part of this composite has been lost, or has ended."""
+
+    # Re-entry and leaving.
+
+    async def _reenter(self, lease: float | None, at_least: float) -> None:
+        self.check()
+        self.count += 1
+        lengthen = at_least
+        if not self._renews():
+            if lease is None:
+                self._renewed_at, lease = self.count, self._engine.config.watchdog_lease
+                self._keep_renewed(1)
+            lengthen = max(lengthen, lease if lease > self.remaining else 0)
+        if lengthen:
+            try:
+                await self._settle(self._extend(lengthen, at_least))
+            except BaseException:
+                if self.count:
+                    self._leave()
+                raise
+
+    def _leave(self, how: Ending = Ending.RELEASED) -> Outcome | None:
+        """Undo one level, and at the last give the release to wait for, if any."""
+        if self._renewed_at == self.count:
+            self._renewed_at = 0
+            self._keep_renewed(-1)
+        self.count -= 1
+        if self.count:
+            return None
+        self._unlist()
+        if self._primitive is not None and self._reason is None:
+            self._report("release")
+        released = self._end(how)
+        for watcher in self._watchers:
+            watcher(self)
+        return released
+
+    async def _settle(self, outcome: Outcome) -> None:
+        result = await outcome
+        if isinstance(result, LockError):
+            result.name = self.name
+        if isinstance(result, Exception):
+            raise result
+        if not result:
+            self._lose("Redis no longer had it")
+            raise self._lost_error()
+
+    def _unlist(self) -> None:
+        key, self._key = self._key, None
+        if key is not None:
+            self._strike(key)
+            if self._reason is not None:
+                self._engine.ledger.forget_lost(key[1], self)
+
+    def _strike(self, key: Key) -> None:
+        if self._table.get(key) is self:
+            del self._table[key]
+
+    def _check_loop(self) -> None:
+        if asyncio.get_running_loop() is not self._engine.loop and self._engine.serves is not None:
+            raise RuntimeError(f"The hold on {self.name!r} belongs to another event loop")
+
+    def _check_usable(self) -> None:
+        self._check_loop()
+        self.check()
+
+    async def _changed(self) -> None:
+        """Wait until it is lost, or ends."""
+        changed = asyncio.Event()
+
+        def watcher(_: Hold) -> None:
+            changed.set()
+
+        self._watchers += (watcher,)
+        try:
+            await changed.wait()
+        finally:
+            self._watchers = tuple(other for other in self._watchers if other is not watcher)
+
+    def _groups(self) -> list[Hold]:
+        groups = [watcher.group() for watcher in self._watchers if isinstance(watcher, Membership)]
+        return [group for group in groups if group is not None]
+
+    def _in_use(self) -> bool:
+        """Whether code may still be running on the strength of it, after its loss."""
+        return bool(self._blocks) or any(group._reason and group._in_use() for group in self._groups())
+
+    def _deserted(self) -> bool:
+        """If its owner has ended, leave the ledger, so that only users' references keep it alive."""
+        if self._key is not None and not self._key[1].done():
+            return False
+        self._unlist()
+        for group in self._groups():
+            group._deserted()
+        return True
+
+    # Loss.
+
+    def _lose(self, reason: str) -> None:
+        if self._reason is not None:
+            return
+        self._reason = reason
+        if not self._groups():
+            log.warning("The hold on %r was lost: %s", self.name, reason)
+        if self._primitive is not None:
+            self._report("loss")
+        if self._key is not None:
+            self._engine.ledger.note_lost(self._key[1], self)
+        outermost = {block.task: block for block in reversed(self._blocks)}
+        for task in {block.task for block in self._blocks if block.stops}:
+            if task is None or self._engine.disowned or (task.cancelling() and self._engine.serves is None):
+                continue  # a task that is being shut down keeps the time it has to clean up
+            if task is asyncio.current_task(task.get_loop()):  # it may leave the block before it next waits
+                task.get_loop().call_soon(outermost[task].interrupt)
+            else:
+                outermost[task].interrupt()
+        for watcher in self._watchers:
+            watcher(self)
+
+    def _report(self, kind: EventKind) -> None:
+        """Tell `on_event` how long it has been since `_since`."""
+        seconds, token = now() - self._since, getattr(self, "token", 0)
+        self._engine.report(kind, self.name, self._primitive or "", seconds, token, self._reason or "")
+
+    def _lost_error(self) -> LockLostError:
+        return LockLostError(
+            f"The hold on {self.name!r} was lost: {self._reason}", self.name, self._reason or ""
+        )

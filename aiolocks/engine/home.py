@@ -1,0 +1,104 @@
+"""Gives a client an engine for the running loop, and a fresh one after a fork or in a later loop."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import weakref
+from collections.abc import Callable
+
+import anyio
+
+from aiolocks.config import Config
+from aiolocks.engine.engine import Engine
+from aiolocks.errors import LockError
+from aiolocks.records import Event
+from aiolocks.scripts import registry
+
+# Collecting a disowned engine would take its sockets out of a selector that a parent process shares.
+_disowned: list[Engine] = []
+_running: set[Engine] = set()
+_homes: weakref.WeakSet[Home] = weakref.WeakSet()
+
+
+def _disown(engine: Engine) -> None:
+    if engine in _running:
+        _running.discard(engine)
+        _disowned.append(engine)
+        engine.disown()
+
+
+def _after_fork() -> None:
+    for engine in list(_running):
+        _disown(engine)
+    for home in _homes:
+        home.latest = None
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
+
+
+class Home:
+    def __init__(self, config: Config, on_event: Callable[[Event], object] | None) -> None:
+        self.config = config
+        self.on_event = on_event
+        self.latest: Engine | None = None
+        self.servers = frozenset((endpoint.address, config.service or "") for endpoint in config.endpoints)
+        self.place = repr(
+            (sorted(self.servers), (config.primary or config.endpoints[0]).db, config.namespace)
+        )
+        _homes.add(self)
+
+    def engine(self) -> Engine:
+        """The engine for a new call."""
+        engine = self.latest
+        if engine is not None and engine.serves is asyncio.get_running_loop():
+            return engine
+        engine = self.existing()
+        if engine is not None and (engine.closed_by_user or not engine.task.done()):
+            engine.check_open()
+        return self._start()
+
+    def existing(self) -> Engine | None:
+        """The running loop's engine, open or not, if it has one."""
+        engine = self.latest
+        if engine is None or engine.loop is asyncio.get_running_loop():
+            return engine
+        if engine.loop.is_running() and not engine.task.done():
+            raise RuntimeError(
+                "This client is in use in another running event loop. "
+                "Make one client for each loop, or share an aiolocks.sync.Client between threads"
+            )
+        _disown(engine)
+        self.latest = None
+        return None
+
+    def _start(self) -> Engine:
+        engine = self.latest = Engine(self.config, self.on_event)
+        _running.add(engine)
+        engine.task.add_done_callback(lambda _: _running.discard(engine))
+        return engine
+
+    async def open(self) -> None:
+        """Connect now, even after closing."""
+        engine = self.existing()
+        if engine is not None and engine.serves is None:
+            await asyncio.shield(engine.task)
+            if self.latest is engine:
+                self.latest = None
+        fresh, engine = self.latest is None, self.engine()
+        try:
+            await engine.read(registry.INSPECT, b"-", 0)
+        except BaseException as error:
+            if fresh:
+                await self.close()
+            if isinstance(error, LockError):
+                error.name = None
+            raise
+
+    async def close(self) -> None:
+        engine = self.existing() or self._start()
+        engine.close()
+        with anyio.CancelScope(shield=True):
+            await asyncio.shield(engine.task)

@@ -1,0 +1,36 @@
+"""Which owner has which hold."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from aiolocks.engine.attempt import Owner
+    from aiolocks.engine.hold import Hold
+
+Key = tuple[Hashable, "Owner"]  # what is held, and by whom
+
+
+class Ledger:
+    """A hold is listed from its grant until it is released, or until its owner has ended."""
+
+    def __init__(self) -> None:
+        self.exclusive: dict[Key, Hold] = {}
+        self.shared: dict[Key, Hold] = {}
+        self.permits: dict[Key, dict[Hold, None]] = {}  # oldest first
+        self._lost: dict[Owner, set[Hold]] = {}  # the watchdog no longer visits these
+
+    def note_lost(self, owner: Owner, hold: Hold) -> None:
+        self._lost.setdefault(owner, set()).add(hold)
+
+    def forget_lost(self, owner: Owner, hold: Hold) -> None:
+        if (holds := self._lost.get(owner)) is not None:
+            holds.discard(hold)
+            if not holds:
+                del self._lost[owner]
+
+    def prune(self) -> None:
+        for owner in [owner for owner in self._lost if owner.done()]:
+            for hold in self._lost.pop(owner):
+                hold._unlist()

@@ -1,0 +1,51 @@
+"""What a claim asks for, and the arithmetic of its lease. No I/O."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+
+from aiolocks.scripts import layout
+
+WAITING_TERM = 3.0  # so that a frozen waiter cannot sit on a grant
+DRIFT = 0.01  # between the client's clock and the server's
+
+
+def surely(term: float) -> float:
+    """How long after sending a request for `term` the client may count on it."""
+    # The second part leaves time to stop the holder before anyone else can enter.
+    return term * (1 - DRIFT) - min(term / 10, 0.025)
+
+
+class Terms:
+    """A lease, and whether the watchdog renews it."""
+
+    __slots__ = ("grain", "lease", "packed", "renews", "rest", "sure")
+
+    def __init__(self, lease: float, renews: bool) -> None:
+        self.lease = lease
+        self.renews = renews
+        self.packed = layout.micros(lease)
+        self.sure = surely(lease)
+        self.rest = lease / 3 if renews else self.sure  # until the watchdog has work to do
+        self.grain = lease / 30  # that work may be done this much sooner, to share a batch
+
+
+terms_for = lru_cache(maxsize=256)(Terms)
+UNCHANGED = Terms(0, False)  # renewing on these only checks
+
+
+class Want:
+    """Some weight of a named resource."""
+
+    __slots__ = ("bucket", "field", "limit", "name", "primitive", "relay", "weight")
+
+    def __init__(
+        self, primitive: str, name: str, field: bytes, weight: bytes, limit: bytes, relay: bool = False
+    ) -> None:
+        self.primitive = primitive
+        self.name = name
+        self.field = field
+        self.bucket = layout.bucket_of(field)
+        self.weight = weight
+        self.limit = limit
+        self.relay = relay  # may pass between this client's tasks without the server

@@ -1,0 +1,1 @@
+"""One pipelined command connection and one subscriber to one server."""

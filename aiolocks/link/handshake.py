@@ -1,0 +1,108 @@
+"""What is asked of a server, and demanded of it, before it is trusted with a lock."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from hiredis import ReplyError
+
+from aiolocks.clock import now
+from aiolocks.config import Config, Endpoint
+from aiolocks.errors import ConfigError
+from aiolocks.link import refusals
+from aiolocks.link.wire import NotReady, Wire
+from aiolocks.scripts import registry
+
+
+class IsCluster(NotReady):
+    """The server turned out to be one node of a cluster."""
+
+
+@dataclass(frozen=True)
+class Greeting:
+    run_id: str | None  # None for a user without INFO
+    uptime: float  # never more than the truth
+    replicas: int
+    round_trip: float
+
+
+def read_info(reply: bytes) -> dict[str, str]:
+    lines = reply.decode("utf-8", "replace").splitlines()
+    return dict(line.split(":", 1) for line in lines if ":" in line)
+
+
+def online_replicas(info: dict[str, str]) -> int:
+    return sum(name.startswith("slave") and "state=online" in value for name, value in info.items())
+
+
+def may_evict(info: dict[str, str]) -> bool:
+    return info.get("maxmemory", "0") != "0" and info.get("maxmemory_policy", "").startswith("allkeys")
+
+
+def checked(reply: Any, endpoint: Endpoint) -> Any:
+    if isinstance(reply, ReplyError):
+        raise refusals.explain(str(reply), str(endpoint))
+    return reply
+
+
+async def greet(wire: Wire, endpoint: Endpoint, config: Config, sharded: bool) -> Greeting:
+    """Check that the server is a primary and safe to use."""
+    started = now()
+    (reply,) = await wire.ask([("INFO",)])
+    round_trip = now() - started
+    if isinstance(reply, ReplyError) and (
+        refusals.is_forbidden(str(reply)) or "unknown command" in str(reply)
+    ):
+        info = await _greet_without_info(wire, endpoint, config)
+    else:
+        info = read_info(checked(reply, endpoint))
+
+    if info.get("loading") == "1":
+        raise NotReady("LOADING its data")
+    if "sentinel" in (info.get("redis_mode"), info.get("server_mode")):
+        raise ConfigError(f"{endpoint} is a Sentinel. Use a redis+sentinel://host:port/service URL")
+    if info.get("cluster_enabled") == "1" and not sharded:
+        raise IsCluster("it is a cluster node, and the cluster's slots are not known yet")
+    if info.get("role") != "master":
+        raise NotReady("it is a replica, not the primary")
+    if may_evict(info) and not config.allow_eviction:
+        raise ConfigError(
+            f"Redis at {endpoint} may evict locks (maxmemory-policy {info['maxmemory_policy']}). "
+            "Use noeviction or a volatile-* policy, or pass allow_eviction=True"
+        )
+    # Uptime is a difference of whole seconds, so the start may have been up to a second later than it says.
+    fraction = int(info.get("server_time_usec", 0)) % 1_000_000 / 1e6
+    uptime = max(int(info.get("uptime_in_seconds", 0)) - 1 + fraction, 0)
+    return Greeting(info.get("run_id"), uptime, online_replicas(info), round_trip)
+
+
+async def _greet_without_info(wire: Wire, endpoint: Endpoint, config: Config) -> dict[str, str]:
+    if config.replicas is None or config.restart_grace or not config.allow_eviction:
+        raise ConfigError(
+            f"Redis at {endpoint} does not let this user run INFO. Grant +info, or answer in its place "
+            "with replicas=N, restart_grace=0 and allow_eviction=True"
+        )
+    hello = checked((await wire.ask([("HELLO", 2)]))[0], endpoint)
+    said = dict(zip(hello[::2], hello[1::2], strict=True))
+    return {"role": said[b"role"].decode(), "cluster_enabled": str(int(said[b"mode"] == b"cluster"))}
+
+
+async def prepare(wire: Wire, endpoint: Endpoint, key: bytes, channel: bytes, sharded: bool) -> None:
+    """Load the scripts, and check that the user has every right that they need."""
+    scripts = registry.SOURCES
+    present = checked((await wire.ask([("SCRIPT", "EXISTS", *scripts)]))[0], endpoint)
+    loads = [
+        ("SCRIPT", "LOAD", source) for source, has in zip(scripts.values(), present, strict=True) if not has
+    ]
+    *loaded, missing = await wire.ask([*loads, ("EVALSHA", registry.PROBE, 1, key, channel, int(sharded))])
+    for reply in loaded:
+        checked(reply, endpoint)
+    if isinstance(missing, ReplyError) and refusals.is_redirection(str(missing)):
+        return
+    if checked(missing, endpoint):
+        names = sorted({name.decode().lower() for name in missing})
+        rights = " ".join(f"+{name}" for name in names)
+        if any(name.endswith("publish") for name in names):
+            rights += f" or the channels &{key.partition(b'{')[0].decode()}*"
+        raise ConfigError(f"The user of Redis at {endpoint} lacks the ACL right {rights}")

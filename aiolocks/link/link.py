@@ -1,0 +1,337 @@
+"""The command connection to one primary: pipelining, replica confirmation, reconnecting and resending.
+
+There is one remedy for whatever goes wrong, be it silence, a reset, NOSCRIPT, READONLY or a replica
+that does not confirm: drop the connection, greet the primary afresh, and send everything that is
+unanswered again, in order.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import copy
+import logging
+import random
+from collections import deque
+from collections.abc import Awaitable, Callable
+from typing import Any, NamedTuple, Protocol
+
+from hiredis import ReplyError
+
+from aiolocks.clock import now
+from aiolocks.config import Config, Endpoint
+from aiolocks.errors import ClosedError, LockError, UnavailableError
+from aiolocks.link import handshake, refusals
+from aiolocks.link.inbox import Inbox
+from aiolocks.link.request import GRANT, READ, RELEASE, Request
+from aiolocks.link.wire import NotReady, Refused, Wire, ignore, open_wire, pack_command, spawn
+from aiolocks.scripts.layout import RESEND_LIMIT
+
+log = logging.getLogger("aiolocks")
+
+FAILOVER_GRACE = 0.5  # for holders to hear of a new primary before it grants
+_OWN = -1  # the bucket of a request that belongs to one connection, and is never sent again
+_ASKING = pack_command(("ASKING",))
+
+
+class Primary(NamedTuple):
+    endpoint: Endpoint
+    elected: bool = False  # a topology named it, and may name another
+    standby: bool = False  # a replica could take over, whatever the primary itself reports
+
+
+class Owner(Protocol):
+    config: Config
+    clock: float  # seconds for which the event loop has been responsive
+
+    def connected(self, link: Link, absence: float | None) -> None: ...
+    def subscribed(self, link: Link) -> None: ...
+    def deliver(self, message: bytes) -> None: ...
+    def remap(self) -> None: ...
+    def found_cluster(self, endpoint: Endpoint) -> None: ...
+    def redirect(self, request: Request, said: str, link: Link) -> None: ...
+
+
+class Link:
+    def __init__(self, owner: Owner, locate: Callable[[], Awaitable[Primary]], sharded: bool) -> None:
+        self._owner = owner
+        self._config = config = owner.config
+        self._locate = locate
+        self._sharded = sharded
+        self._loop = asyncio.get_running_loop()
+        self.inbox = Inbox(sharded, owner.deliver, lambda: owner.subscribed(self), owner.remap)
+        self.probe = (b"", b"")  # a key and a channel of this server's, to try the user's rights on
+
+        self.endpoint = config.endpoints[0]
+        self.wire: Wire | None = None
+        self.task: asyncio.Task[None] | None = None
+        self.run_id: str | None = None
+        self.problem = "it has not answered"
+        self.failing = False  # its last connection broke, or its last try at one did
+        self.confirmations = 0
+        # Not None while a hand-off's message is proof enough. It changes with every connection.
+        self.trust: object | None = None
+
+        self._outbox: list[Request] = []
+        self._flight: deque[Request] = deque()
+        self._unconfirmed: list[tuple[Request, Any]] = []
+        self._waits = 0  # WAITs in flight
+        self._gated: list[Request] = []
+        self._grace_until = 0.0  # 0 outside a grace
+
+        self._base_patience = min(1.0, config.watchdog_lease / 4, config.outage_timeout / 2)
+        self._patience = self._base_patience  # how long a silence is borne
+        self._quiet_since = 0.0
+        self._changed_at: float | None = None  # when it last connected or dropped
+        self._closed = False
+
+    def send(self, request: Request) -> None:
+        """Queue a request. Those queued in one turn of the loop share a write."""
+        if not self._outbox:
+            self._loop.call_soon(self.flush)
+        self._outbox.append(request)
+
+    def flush(self) -> None:
+        if self.wire is None:
+            self._connect_soon()
+            return
+        batch, self._outbox = self._outbox, []
+        if not self._flight:
+            self._quiet_since = self._owner.clock
+        sent_at, data, writes = now(), [], False
+        for request in batch:
+            if request.callback is None:
+                continue
+            if self._grace_until and request.kind == GRANT:
+                self._gated.append(request)
+                continue
+            if request.copies and request.again is not None:
+                request.command = request.again()
+            if request.asking:
+                data.append(_ASKING)
+                self._flight.append(Request(_OWN, (), READ, None))
+            data.append(pack_command(request.command))
+            request.copies += 1
+            request.sent_at = sent_at
+            writes = writes or request.kind != READ
+            self._flight.append(request)
+        if writes and self.confirmations:
+            timeout = max(int(self._config.replica_timeout * 1000), 1)
+            data.append(pack_command(("WAIT", self.confirmations, timeout)))
+            self._flight.append(Request(_OWN, (), READ, self._waited))
+            self._waits += 1
+        if data:
+            self.wire.write(b"".join(data))
+
+    def _receive(self, reply: Any) -> None:
+        request = self._flight.popleft()
+        self._quiet_since = self._owner.clock
+        if reply.__class__ is ReplyError:
+            self._refused(request, str(reply))
+        elif self._waits and request.kind != READ:
+            self._unconfirmed.append((request, reply))
+            if request.kind == RELEASE:
+                request.answer(reply)
+                request.callback = ignore
+        elif (callback := request.callback) is not None:
+            request.callback = None
+            callback(request, reply)
+
+    def _waited(self, _: Request, reply: Any) -> None:
+        if isinstance(reply, int) and reply < self.confirmations:
+            self.drop(f"{reply} of the {self.confirmations} replica(s) needed confirmed a write")
+            return
+        self._waits -= 1
+        confirmed, self._unconfirmed = self._unconfirmed, []
+        for request, answer in confirmed:
+            request.answer(answer if isinstance(reply, int) else copy.copy(reply))
+
+    def _refused(self, request: Request, said: str) -> None:
+        if refusals.is_redirection(said):
+            self._owner.redirect(request, said, self)
+        elif isinstance(error := refusals.explain(said, str(self.endpoint)), NotReady):
+            self._flight.appendleft(request)
+            self.drop(said)
+        else:
+            request.answer(error)
+
+    def drop(self, problem: str) -> None:
+        """Give up the connection, and start on another."""
+        self.problem, self.failing = problem, True
+        if self.wire is not None:
+            log.debug("Dropping the connection to Redis at %s: %s", self.endpoint, problem)
+            self.wire.close()
+            unanswered = [*(request for request, _ in self._unconfirmed), *self._flight, *self._gated]
+            self._outbox[:0] = [request for request in unanswered if request.bucket != _OWN]
+            self._unconfirmed, self._flight, self._gated, self._waits = [], deque(), [], 0
+            self.wire = self.trust = None
+            self._expire()
+            self._beat_once()
+        elif self.task is not None:
+            self.task.cancel()
+        self._connect_soon()
+
+    def take_waiting(self) -> list[Request]:
+        """Hand back the requests that are not in flight, for routing afresh."""
+        waiting, self._gated, self._outbox = self._gated + self._outbox, [], []
+        return [request for request in waiting if request.bucket != _OWN]
+
+    def hold_back(self, seconds: float) -> None:
+        """Ask for no grant for this long."""
+        if seconds > 0:
+            self._grace_until = max(self._grace_until, now() + seconds)
+            self.trust = None
+
+    def drain(self) -> None:
+        if self.wire is not None:
+            self.wire.drain()
+
+    @property
+    def idle(self) -> bool:
+        waiting = (*self._outbox, *self._flight, *(request for request, _ in self._unconfirmed))
+        return not any(request.callback is not None and request.bucket != _OWN for request in waiting)
+
+    def tick(self) -> None:
+        """Notice silence, the end of a grace, and requests that have waited too long."""
+        if self.wire is None:
+            self._expire()
+            return
+        patience = self._patience + (self._config.replica_timeout if self._waits else 0)
+        if self._flight and self._owner.clock - self._quiet_since > patience:
+            self.drop("it has not answered")
+        elif self._grace_until and now() >= self._grace_until:
+            self._grace_until = 0.0
+            for request in self._gated:
+                request.born = self._owner.clock
+            self._outbox[:0], self._gated = self._gated, []
+            self._weigh_trust()
+            self.flush()
+
+    def beat(self, needed: bool) -> None:
+        """Once a second: check both connections, and make them again if they are `needed`."""
+        if self.wire is not None:
+            self.inbox.beat()
+            self._beat_once()
+        elif needed and not self._outbox:
+            self._beat_once()
+
+    def _beat_once(self) -> None:
+        command = ("INFO", "replication") if self._config.replicas is None else ("PING",)
+        request = Request(_OWN, command, READ, self._heard_beat)
+        request.born = self._owner.clock
+        self.send(request)
+
+    def _heard_beat(self, _: Request, reply: Any) -> None:
+        if self._config.replicas is not None or not isinstance(reply, bytes):
+            return
+        info = handshake.read_info(reply)
+        if info.get("role") != "master":
+            self.drop("it is a replica, not the primary")
+        elif not self.confirmations and handshake.online_replicas(info):
+            self.confirmations, self.trust = 1, None
+
+    def _weigh_trust(self) -> None:
+        sure = self.wire is not None and self.wire.can_drain and not self.confirmations
+        self.trust = object() if sure and not self._grace_until else None
+
+    def _expire(self) -> None:
+        oldest, stalest = self._owner.clock - self._config.outage_timeout, now() - RESEND_LIMIT
+        waiting, self._outbox = self._outbox, []
+        late = []
+        for request in waiting:
+            if request.born < oldest or (request.copies and request.sent_at < stalest):
+                late.append(request)
+            elif request.callback is not None:
+                self._outbox.append(request)
+        for request in late:
+            request.answer(
+                UnavailableError(
+                    f"Redis at {self.endpoint} gave no usable answer for "
+                    f"{self._config.outage_timeout:g} s: {self.problem}"
+                )
+            )
+
+    def fail(self, error: LockError) -> None:
+        self.problem, self.failing = str(error), True
+        waiting, self._outbox = self._outbox, []
+        for request in waiting:
+            request.answer(copy.copy(error))
+
+    def _connect_soon(self, _: object = None) -> None:
+        if self._closed:
+            self.fail(ClosedError("The client is closed"))
+        elif self._outbox and self.wire is None and (self.task is None or self.task.done()):
+            self.task = spawn(self._connect(), "connect")
+            self.task.add_done_callback(self._connect_soon)
+
+    async def _connect(self) -> None:
+        began, last = now(), self._changed_at
+        if last is not None and began - last < 0.1:
+            await asyncio.sleep(0.02)
+        timeout, loading = self._base_patience + 0.5, False
+        while self._outbox:
+            primary = None
+            try:
+                async with asyncio.timeout(timeout):
+                    primary = await self._locate()
+                    await self._open(primary, loading)
+            except handshake.IsCluster as error:
+                self.problem = str(error)
+                self._owner.found_cluster(self.endpoint)
+            except TimeoutError:
+                self.problem = "it has not answered"
+                timeout = min(timeout * 1.5, 5.0)
+            except NotReady as error:
+                self.problem, loading = str(error), loading or "LOADING" in str(error)
+                if isinstance(error, Refused) and last is None and not (primary and primary.elected):
+                    return self.fail(UnavailableError(f"Cannot connect to Redis: {error}"))
+            except LockError as error:
+                self._changed_at = last and now()
+                return self.fail(error)
+            except Exception as error:  # from a credential provider, say
+                self.problem = f"connecting raised {type(error).__name__}"
+            else:
+                self._changed_at, self.failing = now(), False
+                self._expire()
+                self._owner.connected(self, None if last is None else now() - began)
+                return self.flush()
+            self.failing = True
+            await asyncio.sleep(random.uniform(0.05, 0.15))
+        return None
+
+    async def _open(self, primary: Primary, loading: bool) -> None:
+        config, moved = self._config, primary.endpoint.address != self.endpoint.address
+        self.endpoint = endpoint = primary.endpoint
+        wire = await open_wire(endpoint)
+        try:
+            greeting = await handshake.greet(wire, endpoint, config, self._sharded)
+            await handshake.prepare(wire, endpoint, *self.probe, self._sharded)
+            await self.inbox.attach(endpoint, self._base_patience / 2 + 4 * greeting.round_trip)
+            if not wire.is_open:
+                raise NotReady("the connection was lost")
+        except BaseException:
+            wire.close()
+            raise
+        if not endpoint.embedded:  # its data cannot be lost without its holders
+            self.hold_back(config.restart_grace - (0 if loading else greeting.uptime))
+        if moved and self._changed_at is not None:
+            self.hold_back(min(config.restart_grace, FAILOVER_GRACE))
+        automatic = int(greeting.replicas > 0 or primary.standby)
+        self.confirmations = automatic if config.replicas is None else config.replicas
+        self.run_id = greeting.run_id
+        self._patience = self._base_patience + 2 * greeting.round_trip
+        self.wire, wire.on_reply, wire.on_close = wire, self._receive, self.drop
+        self._weigh_trust()
+
+    def close(self) -> None:
+        """Fail every request, now and from now on."""
+        self._closed = True
+        self.inbox.close()
+        self.drop("the client is closed")
+
+    def disown(self) -> None:
+        """Stop using the connections without touching their event loop."""
+        for wire in (self.wire, self.inbox.wire):
+            if wire is not None:
+                wire.disown()
+        self._closed = True
+        self.wire = self.inbox.wire = self.trust = None

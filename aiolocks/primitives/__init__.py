@@ -1,0 +1,1 @@
+"""The primitives: thin descriptions over the engine."""

@@ -1,0 +1,1 @@
+"""The Lua scripts, and the layout in Redis that they share."""

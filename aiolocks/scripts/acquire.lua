@@ -1,0 +1,68 @@
+-- Make a claim. Safe to repeat. It holds for `term` if it fits now, else waits for `patience`, if any.
+-- `how` is NONE, 'beside' (join the holder `other` whatever the queue) or 'adopt' (replace it).
+-- Replies: a token; below 0, waiting; 0, ask again; a list, busy; 'gone'; REFUSED.
+local term, patience, weight, limit, label = ARGV[3], ARGV[4], ARGV[5], ARGV[6], ARGV[7]
+local how, other = ARGV[8] or NONE, ARGV[9]
+local kind = sub(field, 1, 1)
+
+if not record and not receipt and how == NONE and (kind == 'L' or kind == 'S' and limit - weight >= 0) then
+  local token = next_token()
+  local since = last_token == now and token or format(WHOLE, now)
+  local text = format(CLAIM, now + term, 'H', id, token, weight, limit, since, NONE, NONE, label)
+  call('HSET', key, HEADER, VERSION .. token, field, text)
+  return last_token
+end
+
+-- include queue
+if receipt then -- permits already taken, or a copy that arrived after its own release
+  return replay() == 'ended' and 'gone' or 1
+end
+
+local r = open(field, record)
+local claim = find_live(r, id)
+if claim then
+  if claim.state == RESTING or claim.state == DETACHED then return 'gone' end
+  settle(r)
+  if not find(r, id) then return save(0) end
+  if not is_waiting(claim) then return save(hold(r, claim, term)) end
+  stay(r, claim, patience)
+  return save(still_waiting(r))
+end
+
+claim = {
+  deadline = now, state = WAITING, id = id, token = '0', weight = weight, limit = limit,
+  since = format(WHOLE, now), previous = NONE, next = NONE, label = label,
+}
+if kind == 'C' then -- `limit` only seeds it
+  r.limit, claim.limit = r.limit or tonumber(limit), '0'
+end
+
+local function grant(token)
+  claim.state, claim.token, claim.deadline = HELD, token, now + term
+  insert(r, claim)
+  return save(hold(r, claim, term))
+end
+
+if how ~= NONE then
+  local parent = find_live(r, other)
+  if not parent or parent.state ~= (how == 'adopt' and DETACHED or HELD) then return save('gone') end
+  if how == 'beside' then return grant(parent.token) end
+  claim.weight, claim.limit, claim.since = parent.weight, parent.limit, parent.since
+  remove(r, parent)
+  return grant(next_token())
+end
+
+if too_heavy(r, claim) then
+  return redis.error_reply(format('REFUSED %s permits can never be granted: the limit is %.0f', weight, limit_for(r, claim)))
+end
+settle(r)
+if r.turn == NONE or kind == 'T' then
+  if not fits(r, claim) then reap(r) end
+  if fits(r, claim) then return grant(next_token()) end
+end
+if patience == '0' then
+  return save(r.unsettled and 0 or describe(r, 5))
+end
+insert(r, claim)
+stay(r, claim, patience)
+return save(still_waiting(r))

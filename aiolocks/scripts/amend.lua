@@ -1,0 +1,26 @@
+-- Change a held claim. Safe to repeat. Replies with the time it has left, or 0 if it is not held.
+--   'extend'   hold for at least `value` from now; 'announce' also tells its client
+--   'detach'   hold for exactly `value`, until adopted
+--   'token'    raise its token to `value`, and give it `label` if there is one
+local change, value, label = ARGV[3], ARGV[4], ARGV[5]
+-- include queue
+even_when_full()
+
+local r = open(field, record)
+local claim = find_live(r, id)
+if not claim or claim.state ~= HELD and not (claim.state == DETACHED and change == 'detach') then
+  return save(0)
+end
+
+if change == 'detach' then
+  claim.state = DETACHED
+  set_deadline(r, claim, now + value)
+elseif change == 'token' then
+  touch(r, claim).label = label or claim.label
+  if tonumber(value) > tonumber(claim.token) then claim.token = value end
+  last_token = math.max(last_token, tonumber(value))
+else
+  hold(r, claim, value)
+  if change == 'announce' then tell(id, 'extended') end
+end
+return save(claim.deadline - now)

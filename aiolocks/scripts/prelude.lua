@@ -1,0 +1,31 @@
+-- Begins every script. KEYS[1] is a bucket, ARGV[1] a resource's field in it, and ARGV[2] the id of
+-- a claim or request. Times are microseconds on the server's clock. docs/design.md has the layout.
+local key, field, id = KEYS[1], ARGV[1], ARGV[2]
+local call, format, sub = redis.call, string.format, string.sub
+
+local HEADER, VERSION, NONE = '#', '1 ', '-'
+local WHOLE = '%.0f' -- Lua's own conversion rounds to 14 digits
+-- deadline, state, id, token, weight, limit, since, previous, next, label
+local CLAIM = '%.0f %s %s %s %s %s %s %s %s %s'
+local DIGITS = 16 -- of every deadline and token
+
+local time = call('TIME')
+local now = time[1] * 1000000 + time[2]
+local found = call('HMGET', key, HEADER, field, 'r' .. id)
+local header, record, receipt = found[1], found[2], found[3]
+if header and sub(header, 1, #VERSION) ~= VERSION then
+  return redis.error_reply('LAYOUT ' .. string.match(header, '^%w*'))
+end
+local last_token = header and tonumber(sub(header, #VERSION + 1)) or 0
+
+local function next_token()
+  last_token = math.max(last_token + 1, now)
+  return format(WHOLE, last_token)
+end
+
+-- A resource with one granted claim and nothing else is stored as that claim's record.
+-- If `text` is such a record, and `claim_id` holds it, give the position just before the token.
+local function held_alone(text, claim_id)
+  local mark = ' H ' .. claim_id .. ' '
+  return text and sub(text, DIGITS + 1, DIGITS + #mark) == mark and DIGITS + #mark
+end

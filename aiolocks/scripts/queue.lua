@@ -1,0 +1,117 @@
+-- The fair, weighted queue under every primitive: drop what has lapsed, grant what fits.
+-- include list
+local budget = 100 -- claims that one script may examine in bulk; `r.unsettled` says that more remain
+
+local function spend(r)
+  if budget == 0 then
+    r.unsettled = true
+    return false
+  end
+  budget = budget - 1
+  return true
+end
+
+local function limit_for(r, claim)
+  return r.limit or tonumber(claim.limit)
+end
+
+local function fits(r, claim)
+  return r.used + claim.weight <= limit_for(r, claim)
+end
+
+local function too_heavy(r, claim)
+  return r.kind == 'S' and tonumber(claim.weight) > limit_for(r, claim)
+end
+
+local function find_live(r, claim_id)
+  local claim = find(r, claim_id)
+  if claim and claim.deadline <= now then
+    remove(r, claim)
+    return false
+  end
+  return claim
+end
+
+-- Drop lapsed holders. `soonest` is never later than any deadline before `cursor`, or than any at all
+-- between passes, so the holders are read only when one may have lapsed.
+local function reap(r)
+  while true do
+    if r.cursor == NONE or r.cursor == r.turn then
+      r.cursor = NONE
+      if now < r.soonest then return end
+      r.cursor, r.soonest = r.first, NEVER
+    elseif spend(r) then
+      local claim = find(r, r.cursor)
+      r.cursor = after(r, claim)
+      if claim.deadline <= now then remove(r, claim) else r.soonest = math.min(r.soonest, claim.deadline) end
+    else
+      return
+    end
+    r.dirty = true
+  end
+end
+
+-- Grant from the head of the queue while weight fits.
+local function settle(r)
+  local reaped = false
+  while r.turn ~= NONE do
+    local claim = find(r, r.turn)
+    local dead = claim.state == LISTENING and not route(client_of(claim.id))
+    if dead or claim.deadline <= now or too_heavy(r, claim) then
+      if not spend(r) then return end
+      remove(r, claim)
+      tell(claim.id, 'gone')
+    elseif fits(r, claim) then
+      if not spend(r) then return end
+      r.turn, r.waiting = after(r, claim), r.waiting - 1
+      touch(r, claim).state, claim.token, claim.since = OFFERED, next_token(), format(WHOLE, now)
+      count_granted(r, claim)
+      tell(claim.id, claim.token)
+    elseif reaped then
+      return
+    else
+      reaped = true
+      reap(r)
+    end
+  end
+end
+
+-- Give a granted claim its full term. Ownerless permits are taken for good instead, and the claim ends.
+local function hold(r, claim, term)
+  if r.kind == 'C' then
+    r.limit = r.limit and r.limit - claim.weight
+    remove(r, claim)
+    remember(claim.id, claim.weight)
+  elseif claim.state == HELD then
+    set_deadline(r, claim, math.max(claim.deadline, now + term))
+  else
+    claim.state, claim.since = HELD, format(WHOLE, now)
+    set_deadline(r, claim, now + term)
+  end
+  return tonumber(claim.token)
+end
+
+-- Keep a waiting claim alive for `term`.
+local function stay(r, claim, term)
+  if is_waiting(claim) then claim.state = route(client_of(claim.id)) and LISTENING or WAITING end
+  set_deadline(r, claim, math.max(claim.deadline, now + term))
+end
+
+-- The reply for a claim that still waits: minus the time until something may change unannounced.
+local function still_waiting(r)
+  return r.unsettled and -1 or -math.max(r.soonest - now, 1)
+end
+
+-- {holders, waiters, first `most` holders, first `most` waiters}
+local function describe(r, most)
+  local function list(claim_id, stop)
+    local rows = {}
+    while claim_id ~= stop and #rows < most do
+      local c = find(r, claim_id)
+      rows[#rows + 1] = {c.id, c.token, c.weight, now - c.since, c.deadline - now, c.label}
+      claim_id = after(r, c)
+    end
+    return rows
+  end
+  return {r.held, r.waiting, list(r.first, r.turn), list(r.turn, NONE)}
+end

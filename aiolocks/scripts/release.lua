@@ -1,0 +1,26 @@
+-- End a claim, held or waiting, and grant to whoever is next. Safe to repeat.
+-- `used` is the last token its client handed out, if that is not the granted one. It stays taken until
+-- `at_least` after its grant. `bar` stops a stray copy of its acquire from making it again.
+-- Replies: 0, there was no such claim; 1, ended; 2, ended, and there is more to grant.
+local used, at_least, bar = ARGV[3] or '0', ARGV[4] or '0', ARGV[5] == '1'
+
+if not ARGV[3] and held_alone(record, id) then
+  return call('HDEL', key, field)
+end
+
+-- include queue
+even_when_full()
+last_token = math.max(last_token, tonumber(used))
+local r = open(field, record)
+local claim = find(r, id)
+if claim and at_least ~= '0' and claim.since + at_least > now then
+  claim.state = RESTING
+  set_deadline(r, claim, claim.since + at_least)
+elseif claim then
+  remove(r, claim, true)
+elseif receipt and result_of(receipt) ~= 'ended' then -- ownerless permits that their caller never got
+  r.limit, r.dirty, bar = r.limit and r.limit + result_of(receipt), true, true
+end
+if bar then remember(id, 'ended') end
+settle(r)
+return save(not claim and 0 or r.unsettled and 2 or 1)

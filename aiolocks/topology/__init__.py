@@ -1,0 +1,1 @@
+"""Which server has each bucket: one, a replicated list, Sentinel or a cluster."""
