@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Final, Protocol
 
 from aiolocks.clock import now
 from aiolocks.engine.release import Release
-from aiolocks.engine.terms import UNCHANGED, Terms, Want, surely
+from aiolocks.engine.terms import UNCHANGED, WAITING_TERM, Terms, Want, surely
 from aiolocks.link.request import GRANT, WRITE, Request
 from aiolocks.link.wire import Command
 from aiolocks.scripts import layout, registry
@@ -145,10 +145,12 @@ class Claim:
     def _offered(self, token: int) -> None:
         engine = self.engine
         plain = self.terms.renews and not self.at_least and self.want.field[:1] != layout.COUNTING
-        trusted = self.trust is not None and self.trust is engine.router.links[self.want.bucket].trust
-        # This is written before the asker runs again, in case its code then blocks the loop.
+        link, left = engine.router.links[self.want.bucket], self.valid_until - now()
         engine.watchdog.confirm(self)
-        if plain and trusted and self.valid_until - now() > engine.waiting.lease / 2:
+        if plain and self.trust is not None and self.trust is link.trust and left > engine.waiting.lease / 2:
+            # The kernel has the confirmation before the asker's code runs, in case that blocks the loop.
+            # If the hold is short, it shares a packet with the release.
+            link.flush(lazily=left > WAITING_TERM / 2)
             self._enter(token, self.valid_until)
         else:
             self.state = CONFIRMING

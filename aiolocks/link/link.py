@@ -90,8 +90,9 @@ class Link:
             self._loop.call_soon(self.flush)
         self._outbox.append(request)
 
-    def flush(self) -> None:
-        if self.wire is None:
+    def flush(self, lazily: bool = False) -> None:
+        """Write what is queued. With `lazily`, a lone request may go with the next write: see Wire.write."""
+        if self.wire is None or not self._outbox:
             self._connect_soon()
             return
         batch, self._outbox = self._outbox, []
@@ -120,7 +121,7 @@ class Link:
             self._flight.append(Request(_OWN, (), READ, self._waited))
             self._waits += 1
         if data:
-            self.wire.write(b"".join(data))
+            self.wire.write(b"".join(data), lazily and len(batch) == 1)
 
     def _receive(self, reply: Any) -> None:
         request = self._flight.popleft()

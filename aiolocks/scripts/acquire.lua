@@ -8,7 +8,7 @@ local kind = sub(field, 1, 1)
 if not record and not receipt and how == NONE and (kind == 'L' or kind == 'S' and limit - weight >= 0) then
   local token = next_token()
   local since = last_token == now and token or format(WHOLE, now)
-  local text = format(CLAIM, now + term, 'H', id, token, weight, limit, since, NONE, NONE, label)
+  local text = claim_record(now + term, 'H', id, token, weight, limit, since, NONE, NONE, label)
   call('HSET', key, HEADER, VERSION .. token, field, text)
   return last_token
 end

@@ -8,7 +8,9 @@ even_when_full()
 
 local r = open(field, record)
 local claim = find_live(r, id)
-if not claim or claim.state ~= HELD and not (claim.state == DETACHED and change == 'detach') then
+-- An offered claim's holder may be in already, its confirmation still on the way.
+local state = claim and claim.state
+if state ~= HELD and not (state == OFFERED and change == 'announce' or state == DETACHED and change == 'detach') then
   return save(0)
 end
 
@@ -20,6 +22,7 @@ elseif change == 'token' then
   if tonumber(value) > tonumber(claim.token) then claim.token = value end
   last_token = math.max(last_token, tonumber(value))
 else
+  claim.state = HELD
   hold(r, claim, value)
   if change == 'announce' then tell(id, 'extended') end
 end

@@ -9,9 +9,6 @@ local WAITING, LISTENING = 'W', 'L' -- LISTENING: its client was subscribed when
 local OFFERED, HELD = 'O', 'H' -- OFFERED: granted in its client's absence, and still on its short term
 local RESTING, DETACHED = 'R', 'D' -- RESTING: released, but within `at_least`
 
--- used, held, waiting, first, turn, last, cursor, soonest, limit, keep, expires, data
-local RESOURCE = 'Q %.0f %d %d %s %s %s %s %.0f %s %s %s %s'
-
 local resources = {}
 
 local function is_waiting(claim)
@@ -28,7 +25,7 @@ local function decode(text)
 end
 
 local function encode(c)
-  return format(CLAIM, c.deadline, c.state, c.id, c.token, c.weight, c.limit, c.since, c.previous, c.next, c.label)
+  return claim_record(c.deadline, c.state, c.id, c.token, c.weight, c.limit, c.since, c.previous, c.next, c.label)
 end
 
 local function claim_field(r, claim_id)
@@ -49,8 +46,8 @@ local function open(name, text)
     r.alone, r.claims[claim.id], r.first, r.last = claim.id, claim, claim.id, claim.id
     r.used, r.held, r.soonest = tonumber(claim.weight), 1, claim.deadline
   elseif text then
-    local used, held, waiting, first, turn, last, cursor, soonest, limit, keep, expires, data =
-      string.match(text, '^Q (%d+) (%d+) (%d+) (%S+) (%S+) (%S+) (%S+) (%d+) (%S+) (%d+) (%d+) (.*)')
+    local used, held, waiting, soonest, first, turn, last, cursor, limit, keep, expires, data =
+      string.match(text, '^Q (%d+) (%d+) (%d+) (%d+) (%S+) (%S+) (%S+) (%S+) (%S+) (%d+) (%d+) (.*)')
     if first == NONE and keep ~= '0' and tonumber(expires) <= now then
       r.dirty = true -- forgotten
     else
@@ -156,11 +153,10 @@ local function flush(r)
   elseif bare and r.first == NONE then
     writes[r.field] = false
   else
-    writes[r.field] = format(
-      RESOURCE, r.used, r.held, r.waiting, r.first, r.turn, r.last, r.cursor, r.soonest,
-      r.limit and format(WHOLE, r.limit) or NONE, r.keep,
-      r.keep == '0' and '0' or format(WHOLE, now + r.keep), ''
-    ) .. r.data
+    writes[r.field] = format('Q %.0f %d %d %.0f ', r.used, r.held, r.waiting, r.soonest)
+      .. r.first .. ' ' .. r.turn .. ' ' .. r.last .. ' ' .. r.cursor .. ' '
+      .. (r.limit and format(WHOLE, r.limit) or NONE) .. ' ' .. r.keep .. ' '
+      .. (r.keep == '0' and '0' or format(WHOLE, now + r.keep)) .. ' ' .. r.data
   end
 end
 

@@ -5,8 +5,6 @@ local call, format, sub = redis.call, string.format, string.sub
 
 local HEADER, VERSION, NONE = '#', '1 ', '-'
 local WHOLE = '%.0f' -- Lua's own conversion rounds to 14 digits
--- deadline, state, id, token, weight, limit, since, previous, next, label
-local CLAIM = '%.0f %s %s %s %s %s %s %s %s %s'
 local DIGITS = 16 -- of every deadline and token
 
 local time = call('TIME')
@@ -21,6 +19,11 @@ local last_token = header and tonumber(sub(header, #VERSION + 1)) or 0
 local function next_token()
   last_token = math.max(last_token + 1, now)
   return format(WHOLE, last_token)
+end
+
+local function claim_record(deadline, state, claim_id, token, weight, limit, since, previous, following, label)
+  return format(WHOLE, deadline) .. ' ' .. state .. ' ' .. claim_id .. ' ' .. token .. ' ' .. weight .. ' '
+    .. limit .. ' ' .. since .. ' ' .. previous .. ' ' .. following .. ' ' .. label
 end
 
 -- A resource with one granted claim and nothing else is stored as that claim's record.
