@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import copy
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 from aiolocks.clock import now
 from aiolocks.engine.claim import CONFIRMING, ENDED, WAITING, Claim
+from aiolocks.engine.terms import Owner as Owner
 from aiolocks.engine.terms import Terms, Want
 from aiolocks.errors import LockError, LockLostError, LockTimeoutError, UnavailableError
 from aiolocks.link.wire import Command
@@ -15,13 +16,6 @@ from aiolocks.scripts import layout
 
 if TYPE_CHECKING:
     from aiolocks.engine.engine import Engine
-
-
-class Owner(Protocol):
-    """Whom a hold belongs to: a task, or a stand-in for a thread."""
-
-    def done(self) -> bool: ...
-    def get_name(self) -> str: ...
 
 
 def timeout_error(want: Want, wait: float, description: list[Any]) -> LockTimeoutError:
@@ -126,8 +120,7 @@ class Attempt:
             self.timer.cancel()
 
     def ask(self) -> None:
-        tail = (layout.label(self.engine.origin, self.owner.get_name()), *self.parent)
-        self.claim = Claim(self.engine, self, self.want, self.terms, self.at_least, self.waits, tail)
+        self.claim = Claim(self)
 
     def _expire(self) -> None:
         # One last try tells busy from unreachable, and says who has it.

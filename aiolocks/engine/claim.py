@@ -10,13 +10,12 @@ from typing import TYPE_CHECKING, Any, Final, Protocol
 
 from aiolocks.clock import now
 from aiolocks.engine.release import Release
-from aiolocks.engine.terms import UNCHANGED, WAITING_TERM, Terms, Want, surely
+from aiolocks.engine.terms import UNCHANGED, WAITING_TERM, Owner, Terms, surely
 from aiolocks.link.request import GRANT, WRITE, Request
-from aiolocks.link.wire import Command
 from aiolocks.scripts import layout, registry
 
 if TYPE_CHECKING:
-    from aiolocks.engine.engine import Engine
+    from aiolocks.engine.attempt import Attempt
 
 log = logging.getLogger("aiolocks")
 
@@ -32,23 +31,12 @@ _MISSING: Final = "Redis no longer has it (its lease ran out, it was deleted, or
 _REASONS: Final = {b"forced": "it was force-released", b"released": RELEASED_BY_ID}
 
 
-class Asker(Protocol):
-    """Hears how a claim fares until it is granted."""
-
-    def queued(self) -> None: ...
-    def granted(self) -> None: ...
-    def busy(self, description: list[Any]) -> None: ...
-    def lapsed(self, late: bool) -> None: ...
-    def fail(self, error: Exception) -> None: ...
-
-
 class Keeper(Protocol):
     """Has a claim once it is granted."""
 
     def _lose(self, reason: str) -> None: ...
-    def _deserted(self) -> bool: ...
+    def _desert(self) -> None: ...
     def _in_use(self) -> bool: ...
-    def _holder(self) -> str: ...
 
 
 class Claim:
@@ -59,33 +47,24 @@ class Claim:
     """
 
     __slots__ = (
-        "asker", "at_least", "engine", "granted_at", "id", "keeper", "offer", "passes", "renewing", "request",
+        "asker", "at_least", "engine", "granted_at", "id", "keeper", "owner", "passes", "renewing", "request",
         "slot", "state", "stray", "terms", "token", "trust", "turn", "valid_until", "want",
     )  # fmt: skip
 
     granted_at: float
 
-    def __init__(
-        self,
-        engine: Engine,
-        asker: Asker,
-        want: Want,
-        terms: Terms,
-        at_least: float,
-        waits: bool,
-        tail: Command,
-    ) -> None:
-        self.engine = engine
-        self.asker: Asker | None = asker
+    def __init__(self, asker: Attempt) -> None:
+        self.asker: Attempt | None = asker  # hears how it fares until it is granted
         self.keeper: Keeper | weakref.ref[Keeper] | None = None
-        self.want = want
-        self.terms = terms
-        self.at_least = at_least
+        self.owner: Owner | None = asker.owner  # None once that has ended
+        self.engine = engine = asker.engine
+        self.want = want = asker.want
+        self.terms = terms = asker.terms
+        self.at_least = asker.at_least
         self.id = claim_id = engine.new_id()
         self.state: int = ASKING
         self.valid_until = 0.0
-        self.token = 0
-        self.offer = 0  # a token that came by message before the reply did
+        self.token = 0  # until it is held, one that came by message before the reply did
         self.passes = 0  # between local tasks, each with the next token
         self.turn = False  # has its name's turn in the relay
         self.stray = False  # a second copy of one of its requests may still arrive
@@ -97,8 +76,9 @@ class Claim:
         router = engine.router
         command = (
             b"EVALSHA", registry.ACQUIRE, b"1", router.keys[want.bucket], want.field, claim_id,
-            self.first_term() if at_least else terms.packed, engine.waiting.packed if waits else b"0",
-            want.weight, want.limit, *tail,
+            self.first_term() if self.at_least else terms.packed,
+            engine.waiting.packed if asker.waits else b"0", want.weight, want.limit,
+            layout.label(engine.origin, asker.owner.get_name()), *asker.parent,
         )  # fmt: skip
         self.request: Request | None = Request(want.bucket, command, GRANT, self._answered)
         router.send(self.request)
@@ -125,7 +105,7 @@ class Claim:
             self.state = WAITING
             # A second copy may have made the claim anew, so an older message would prove nothing.
             self.trust = None if self.stray else self.engine.router.links[self.want.bucket].trust
-            self.refreshed(request.sent_at, self.offer or reply)
+            self.refreshed(request.sent_at, self.token or reply)
             if self.state != HELD:
                 asker.queued()
 
@@ -179,7 +159,7 @@ class Claim:
     def hear(self, news: bytes) -> None:
         """Take a message from the server."""
         if self.state == ASKING:
-            self.offer = int(news) if news.isdigit() else 0
+            self.token = int(news) if news.isdigit() else 0
         elif self.state == WAITING:
             if news.isdigit():
                 self._offered(int(news))
@@ -192,17 +172,18 @@ class Claim:
 
     # While it is held.
 
-    def renewed(self, sent_at: float, terms: Terms, token: int) -> None:
-        """Take the answer to a renewal on `terms`."""
+    def renewed(self, request: Request, token: int) -> None:
+        """Take the answer to the renewal in flight."""
+        terms, self.renewing = self.renewing or UNCHANGED, None
+        valid_until = request.sent_at + terms.sure
         if self.state == HELD:
             if not token:
                 self.lose(_MISSING)
-                return
-            if sent_at + terms.sure > self.valid_until:
-                self.valid_until = sent_at + terms.sure
-            self.rest()
+            elif valid_until > self.valid_until:
+                self.valid_until = valid_until
         elif self.state == CONFIRMING:
-            self._enter(token, sent_at + terms.sure) if token else self._lapse(late=False)
+            self.stray = self.stray or request.copies > 1
+            self._enter(token, valid_until) if token else self._lapse(late=False)
 
     def rest(self) -> None:
         """Leave it to the watchdog until it needs renewing, or ends."""
@@ -229,11 +210,12 @@ class Claim:
 
     def is_wanted(self) -> bool:
         """Whether anybody could still release it. If not, it is left to lapse."""
-        keeper = self.keeper
-        if keeper is None or not (isinstance(keeper, weakref.ref) or keeper._deserted()):
+        if (self.owner is not None and not self.owner.done()) or self.keeper is None:
             return True
-        self.keeper = keeper = keeper if isinstance(keeper, weakref.ref) else weakref.ref(keeper)
-        if keeper() is None:
+        if not isinstance(self.keeper, weakref.ref):
+            self.keeper._desert()
+            self.keeper, self.owner = weakref.ref(self.keeper), None
+        if self.keeper() is None:
             log.warning("%r was never released, and its task has ended: it is left to lapse", self.want.name)
             self.lose("its task has ended")
         return self.state == HELD
@@ -266,15 +248,12 @@ class Claim:
         self.engine.send(registry.AMEND, self.want.field, WRITE, answered, self.id, change, *values)
         return outcome
 
-    def check_terms(self) -> Terms:
-        """The terms on which the watchdog asks about it."""
-        return self.terms if self.terms.renews else UNCHANGED
-
     # Its end.
 
     def forget(self) -> None:
         """End it here, and leave the server as it is."""
-        self.state, self.asker, self.keeper = ENDED, None, None
+        self.state = ENDED
+        self.asker = self.keeper = self.owner = None
         self.engine.claims.pop(self.id, None)
         if self.slot is not None:
             del self.slot[self]

@@ -16,11 +16,15 @@ class ClaimHold(Hold):
     __slots__ = ("_claim", "_passes", "_renewers")
 
     def __init__(self, claim: Claim, key: Key, table: dict[Key, Any], stops: bool) -> None:
-        Hold.__init__(self, claim.engine, claim.want.name, claim.token, key, table, stops)
+        Hold.__init__(self, claim.engine, claim.token, key, table, stops)
         self._claim = claim
         self._passes = claim.passes
         self._renewers = int(claim.terms.renews)
         claim.keeper = self
+
+    @property
+    def name(self) -> str:
+        return self._claim.want.name
 
     @property
     def id(self) -> str:
@@ -67,9 +71,6 @@ class ClaimHold(Hold):
 
     def _detachable(self) -> list[Claim]:
         return [*super()._detachable(), self._claim]
-
-    def _holder(self) -> str:
-        return self._key[1].get_name() if self._key is not None else ""
 
 
 class PermitHold(ClaimHold):

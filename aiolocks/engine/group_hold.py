@@ -33,18 +33,23 @@ def tally(outcomes: Sequence[Outcome], spare: int) -> Outcome:
 class GroupHold(Hold):
     """Held while all of its parts are. It has one level of re-entry in each."""
 
-    __slots__ = ("_id", "_membership", "_parts")
+    __slots__ = ("_id", "_membership", "_name", "_parts")
 
     def __init__(
         self, engine: Engine, name: str, parts: Sequence[Hold], key: Key, table: dict[Key, Any], stops: bool
     ) -> None:
-        Hold.__init__(self, engine, name, 0, key, table, stops)
+        Hold.__init__(self, engine, 0, key, table, stops)
+        self._name = name
         self._id = self._engine.new_id()
         self._membership = Membership(self)
         self._parts: list[Hold] = []
         for part in parts:
             self._add(part)
         table[key] = self
+
+    @property
+    def name(self) -> str:
+        return self._name
 
     @property
     def id(self) -> str:

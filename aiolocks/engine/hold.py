@@ -89,14 +89,13 @@ class Hold:
     """
 
     __slots__ = (
-        "__weakref__", "_blocks", "_engine", "_key", "_primitive", "_reason", "_renewed_at", "_since",
-        "_stops", "_table", "_watchers", "count", "name", "token",
+        "__weakref__", "_blocking", "_blocks", "_engine", "_key", "_primitive", "_reason", "_renewed_at",
+        "_since", "_stops", "_table", "_watchers", "count", "token",
     )  # fmt: skip
 
-    def __init__(
-        self, engine: Engine, name: str, token: int, key: Key, table: dict[Key, Any], stops: bool
-    ) -> None:
-        self.name = name
+    _blocking: weakref.ref[Any]  # its face in the blocking API, once it has one
+
+    def __init__(self, engine: Engine, token: int, key: Key, table: dict[Key, Any], stops: bool) -> None:
         self.token = token
         self.count = 1
         self._engine = engine
@@ -113,6 +112,10 @@ class Hold:
     def __repr__(self) -> str:
         state = "lost" if self._reason else f"count={self.count}"
         return f"<Hold {self.name!r} tokens={self.tokens} {state}>"
+
+    @property
+    def name(self) -> str:
+        raise NotImplementedError
 
     @property
     def id(self) -> str:
@@ -314,14 +317,11 @@ class Hold:
         """Whether code may still be running on the strength of it, after its loss."""
         return bool(self._blocks) or any(group._reason and group._in_use() for group in self._groups())
 
-    def _deserted(self) -> bool:
-        """If its owner has ended, leave the ledger, so that only users' references keep it alive."""
-        if self._key is not None and not self._key[1].done():
-            return False
+    def _desert(self) -> None:
+        """Its owner has ended. Leave the ledger, so that only users' references keep it alive."""
         self._unlist()
         for group in self._groups():
-            group._deserted()
-        return True
+            group._desert()
 
     # Loss.
 

@@ -70,7 +70,7 @@ class Relay:
             return False
         del line[attempt]
         claim.passes, claim.token = passes, claim.token + 1
-        claim.keeper, claim.asker, attempt.claim = None, attempt, claim
+        claim.keeper, claim.asker, claim.owner, attempt.claim = None, attempt, attempt.owner, claim
         if passes == 1:
             claim.engine.watchdog.relabel_soon(claim)
         attempt.granted()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import lru_cache
+from typing import Protocol
 
 from aiolocks.scripts import layout
 
@@ -14,6 +15,13 @@ def surely(term: float) -> float:
     """How long after sending a request for `term` the client may count on it."""
     # The second part leaves time to stop the holder before anyone else can enter.
     return term * (1 - DRIFT) - min(term / 10, 0.025)
+
+
+class Owner(Protocol):
+    """Whom a hold belongs to: a task, or a stand-in for a thread."""
+
+    def done(self) -> bool: ...
+    def get_name(self) -> str: ...
 
 
 class Terms:
@@ -37,15 +45,18 @@ UNCHANGED = Terms(0, False)  # renewing on these only checks
 class Want:
     """Some weight of a named resource."""
 
-    __slots__ = ("bucket", "field", "limit", "name", "primitive", "relay", "weight")
+    __slots__ = ("bucket", "field", "limit", "primitive", "relay", "weight")
 
     def __init__(
-        self, primitive: str, name: str, field: bytes, weight: bytes, limit: bytes, relay: bool = False
+        self, primitive: str, field: bytes, weight: bytes, limit: bytes, relay: bool = False
     ) -> None:
         self.primitive = primitive
-        self.name = name
         self.field = field
         self.bucket = layout.bucket_of(field)
         self.weight = weight
         self.limit = limit
         self.relay = relay  # may pass between this client's tasks without the server
+
+    @property
+    def name(self) -> str:
+        return layout.name_of(self.field)

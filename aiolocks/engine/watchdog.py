@@ -12,8 +12,8 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from aiolocks.clock import now
-from aiolocks.engine.claim import CONFIRMING, ENDED, HELD, LOST, WAITING, Claim
-from aiolocks.engine.terms import Terms
+from aiolocks.engine.claim import CONFIRMING, HELD, LOST, WAITING, Claim
+from aiolocks.engine.terms import UNCHANGED
 from aiolocks.link.link import Link
 from aiolocks.link.request import GRANT, WRITE, Request
 from aiolocks.scripts import layout, registry
@@ -21,7 +21,7 @@ from aiolocks.scripts import layout, registry
 if TYPE_CHECKING:
     from aiolocks.engine.engine import Engine
 
-_PER_TURN = 2000  # claims looked at in one turn of the loop
+_PER_TURN = 1500  # claims looked at in one turn of the loop
 _PER_SCRIPT = 100
 _RETRY = 0.1
 
@@ -45,7 +45,7 @@ class Watchdog:
 
     def watch(self, claim: Claim, at: float, grain: float) -> None:
         """Look at a claim at `at`, or up to `grain` before."""
-        at -= at % grain
+        at += claim.want.bucket * 1e-7 - at % grain  # a slot for each bucket makes for full batches
         slot = self._slots.get(at)
         if slot is None:
             slot = self._slots[at] = {}
@@ -87,9 +87,9 @@ class Watchdog:
             self._arm(now())
         relabels, self._relabels = self._relabels, []
         for claim in relabels:
-            if claim.state == HELD and (keeper := claim.kept_by()) is not None:
+            if claim.state == HELD and claim.owner is not None:
                 claim.amend(
-                    b"token", b"%d" % claim.token, layout.label(self._engine.origin, keeper._holder())
+                    b"token", b"%d" % claim.token, layout.label(self._engine.origin, claim.owner.get_name())
                 )
 
     def stop(self) -> None:
@@ -121,8 +121,9 @@ class Watchdog:
         if self._rechecks:
             link, claims = self._rechecks.popitem()
             links = self._engine.router.links
+            leased = [claim for claim in claims[-_PER_TURN:] if claim.valid_until != math.inf]
             self._examine(
-                [c for c in claims[-_PER_TURN:] if links[c.want.bucket] is link], moment, True, *batches
+                [claim for claim in leased if links[claim.want.bucket] is link], moment, True, *batches
             )
             del claims[-_PER_TURN:]
             if claims:
@@ -144,18 +145,22 @@ class Watchdog:
         renew: dict[int, list[Claim]],
         refresh: dict[int, list[Claim]],
     ) -> None:
+        renewed = self._engine.renewed
+        next_renewal = moment + renewed.rest
         for claim in claims:
             state = claim.state
-            if state == HELD and claim.valid_until != math.inf:
+            if state == HELD:
                 if moment >= claim.valid_until and not claim.is_sure():
                     continue
                 terms = claim.terms
                 if claim.renewing is None and (claim.is_wanted() if terms.renews else recheck):
-                    claim.renewing = claim.check_terms()
+                    claim.renewing = terms if terms.renews else UNCHANGED
                     renew[claim.want.bucket].append(claim)
                 if claim.state != HELD:
                     continue
-                if claim.valid_until - moment > terms.grain:
+                if terms is renewed and next_renewal < claim.valid_until:
+                    self.watch(claim, next_renewal, terms.grain)
+                elif claim.valid_until - moment > terms.grain:
                     self.watch(claim, claim.valid_until, terms.grain)
                 else:
                     self.watch_until(claim, claim.valid_until)
@@ -181,16 +186,13 @@ class Watchdog:
         router.send(Request(bucket, command, kind, partial(handler, claims)))
 
     def _renewed(self, claims: list[Claim], request: Request, reply: Any) -> None:
-        for index, claim in enumerate(claims):
-            terms: Terms | None = claim.renewing
+        if isinstance(reply, list):
+            for claim, token in zip(claims, reply, strict=True):
+                claim.renewed(request, token)
+            return
+        for claim in claims:
             claim.renewing = None
-            if request.copies > 1 and claim.state == CONFIRMING:
-                claim.stray = True
-            if claim.state == ENDED or terms is None:
-                continue
-            if reply.__class__ is list:
-                claim.renewed(request.sent_at, terms, reply[index])
-            elif claim.state == HELD:
+            if claim.state == HELD:
                 self.watch_until(claim, min(now() + _RETRY, claim.valid_until))
             elif claim.state == CONFIRMING and claim.asker is not None:
                 claim.asker.fail(copy.copy(reply))

@@ -29,6 +29,7 @@ from aiolocks.scripts.layout import RESEND_LIMIT
 log = logging.getLogger("aiolocks")
 
 FAILOVER_GRACE = 0.5  # for holders to hear of a new primary before it grants
+_ENOUGH = 64  # requests for the server to start on while more are being made, if no WAIT is to follow
 _OWN = -1  # the bucket of a request that belongs to one connection, and is never sent again
 _ASKING = pack_command(("ASKING",))
 
@@ -85,10 +86,13 @@ class Link:
         self._closed = False
 
     def send(self, request: Request) -> None:
-        """Queue a request. Those queued in one turn of the loop share a write."""
-        if not self._outbox:
+        """Queue a request. Those queued in one turn of the loop share a write, and a WAIT."""
+        outbox = self._outbox
+        outbox.append(request)
+        if len(outbox) == 1:
             self._loop.call_soon(self.flush)
-        self._outbox.append(request)
+        elif len(outbox) == _ENOUGH and self.wire is not None and not self.confirmations:
+            self.flush()
 
     def flush(self, lazily: bool = False) -> None:
         """Write what is queued. With `lazily`, a lone request may go with the next write: see Wire.write."""

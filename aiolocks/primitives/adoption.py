@@ -32,7 +32,7 @@ async def adopt(
                 b"%d" % arguments.integer(part.weight, "permits", 1),
             )
             want, at_least = (
-                Want("adopted", part.name, field, weight, weight),
+                Want("adopted", field, weight, weight),
                 arguments.seconds(part.at_least, "ticket"),
             )
             claim = await Attempt(

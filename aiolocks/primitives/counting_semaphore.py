@@ -33,7 +33,7 @@ class CountingSemaphore:
         """Take permits, or raise LockTimeoutError. If it is cancelled, none stay taken."""
         weight = b"%d" % arguments.integer(permits, "permits", 1)
         want, seconds = (
-            Want("counting_semaphore", self.name, self._field, weight, self._seed),
+            Want("counting_semaphore", self._field, weight, self._seed),
             read_wait(wait, None),
         )
         engine = self._home.engine()

@@ -89,7 +89,7 @@ class Latch:
         if state in (b"armed", b"unset"):
             following = last_ending + 1
             engine.check_open()
-            want = Want("latch", self.name, self._field, b"%d" % following, b"0")
+            want = Want("latch", self._field, b"%d" % following, b"0")
             try:
                 (await Attempt(engine, want, engine.waiting, wait, running_task()).claimed()).end()
             except LockTimeoutError:

@@ -35,7 +35,7 @@ class NamedLock(Lock):
         field = layout.field_of(layout.LOCK, name)
         Lock.__init__(self, home, primitive, name, field, **options)
         self._shared = primitive == "read_lock"
-        self._want = Want(primitive, name, field, b"1" if self._shared else _ALL, _ALL, primitive == "lock")
+        self._want = Want(primitive, field, b"1" if self._shared else _ALL, _ALL, primitive == "lock")
 
     async def info(self) -> Info:
         return await read_info(self._home.engine(), self._want.field)

@@ -12,7 +12,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from typing import Any, ParamSpec, TypeVar
 
 from aiolocks import arguments
-from aiolocks.errors import ClosedError, LockLostError, UnavailableError
+from aiolocks.errors import ClosedError, LockError, LockLostError, UnavailableError
 from aiolocks.primitives.lock import Lock
 
 log = logging.getLogger("aiolocks")
@@ -71,6 +71,15 @@ def guard(
     return guarded
 
 
+def campaigns_again(name: str, error: LockError, still_leads: bool, finished: bool) -> bool:
+    """Whether a leader that met `error` starts over. Raises the error if that is how it ends."""
+    if isinstance(error, ClosedError) or still_leads:
+        raise error
+    if not finished:
+        log.warning("Campaigning again for %r: %s", name, error)
+    return not finished
+
+
 async def lead(lock: Lock, run: Callable[[], Awaitable[T]]) -> T:
     while True:
         hold, results = None, []
@@ -78,11 +87,7 @@ async def lead(lock: Lock, run: Callable[[], Awaitable[T]]) -> T:
             async with lock as hold:
                 results.append(await run())
         except (LockLostError, UnavailableError) as error:
-            # An error of its own, while it still leads, is how it ended.
-            if isinstance(error, ClosedError) or (hold is not None and not hold.lost):
-                raise
-            if not results:
-                log.warning("Campaigning again for %r: %s", lock.name, error)
+            if campaigns_again(lock.name, error, hold is not None and not hold.lost, bool(results)):
                 await asyncio.sleep(CAMPAIGN_PAUSE)
                 continue
         return results[0]

@@ -50,12 +50,12 @@ class Semaphore(Holdable):
         field = layout.field_of(layout.SEMAPHORE, name)
         Holdable.__init__(self, home, "semaphore", name, wait, lease, owner, on_lost)
         self.permits = arguments.integer(permits, "permits", 1)
-        self._want = Want("semaphore", name, field, b"1", b"%d" % permits)
+        self._want = Want("semaphore", field, b"1", b"%d" % permits)
 
     def using(self, permits: int) -> Self:
         """The same semaphore, for an `async with` that takes this many permits."""
         weight, heavier = arguments.integer(permits, "permits", 1), copy.copy(self)
-        heavier._want = Want("semaphore", self.name, self._want.field, b"%d" % weight, self._want.limit)
+        heavier._want = Want("semaphore", self._want.field, b"%d" % weight, self._want.limit)
         heavier._blocks = {}
         return heavier
 
