@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Final, Protocol
 
 from aiolocks.clock import now
 from aiolocks.engine.release import Release
-from aiolocks.engine.terms import UNCHANGED, WAITING_TERM, Owner, Terms, surely
+from aiolocks.engine.terms import WAITING_TERM, Owner, Terms, surely
 from aiolocks.link.request import GRANT, WRITE, Request
 from aiolocks.scripts import layout, registry
 
@@ -174,7 +174,8 @@ class Claim:
 
     def renewed(self, request: Request, token: int) -> None:
         """Take the answer to the renewal in flight."""
-        terms, self.renewing = self.renewing or UNCHANGED, None
+        terms, self.renewing = self.renewing, None
+        assert terms is not None
         valid_until = request.sent_at + terms.sure
         if self.state == HELD:
             if not token:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import lru_cache
 from typing import Protocol
 
@@ -9,12 +10,12 @@ from aiolocks.scripts import layout
 
 WAITING_TERM = 3.0  # so that a frozen waiter cannot sit on a grant
 DRIFT = 0.01  # between the client's clock and the server's
+STOPPING_TIME = 0.025  # for a holder to be stopped before anyone else can enter
 
 
 def surely(term: float) -> float:
     """How long after sending a request for `term` the client may count on it."""
-    # The second part leaves time to stop the holder before anyone else can enter.
-    return term * (1 - DRIFT) - min(term / 10, 0.025)
+    return term * (1 - DRIFT) - min(term / 10, STOPPING_TIME)
 
 
 class Owner(Protocol):
@@ -35,11 +36,22 @@ class Terms:
         self.packed = layout.micros(lease)
         self.sure = surely(lease)
         self.rest = lease / 3 if renews else self.sure  # until the watchdog has work to do
-        self.grain = lease / 30  # that work may be done this much sooner, to share a batch
+        # That work may be done this much sooner, to share a batch. A power of two, so that leases of
+        # ever new lengths share the schedule's slots.
+        self.grain = 2.0 ** math.floor(math.log2(lease / 30))
 
 
 terms_for = lru_cache(maxsize=256)(Terms)
-UNCHANGED = Terms(0, False)  # renewing on these only checks
+
+
+def restoring(left: float) -> Terms:
+    """Terms that add nothing to a lease with `left` to run, but make sure that the server knows of it all.
+
+    After a restart or a failover, it may have an older deadline than the one it had confirmed.
+    """
+    terms = Terms(left / (1 - DRIFT) + STOPPING_TIME, False)
+    terms.sure = -math.inf
+    return terms
 
 
 class Want:

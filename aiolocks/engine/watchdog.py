@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from aiolocks.clock import now
 from aiolocks.engine.claim import CONFIRMING, HELD, LOST, WAITING, Claim
-from aiolocks.engine.terms import UNCHANGED
+from aiolocks.engine.terms import restoring
 from aiolocks.link.link import Link
 from aiolocks.link.request import GRANT, WRITE, Request
 from aiolocks.scripts import layout, registry
@@ -154,7 +154,8 @@ class Watchdog:
                     continue
                 terms = claim.terms
                 if claim.renewing is None and (claim.is_wanted() if terms.renews else recheck):
-                    claim.renewing = terms if terms.renews else UNCHANGED
+                    left = claim.valid_until - moment
+                    claim.renewing = terms if terms.renews and left <= terms.sure else restoring(left)
                     renew[claim.want.bucket].append(claim)
                 if claim.state != HELD:
                     continue
