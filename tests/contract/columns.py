@@ -1,0 +1,49 @@
+"""Which kinds of lock the contract is run on, on which back ends, and through which API.
+
+By default that is a covering set. AIOLOCKS_TEST_FULL=1 runs every combination.
+"""
+
+import itertools
+import os
+from typing import NamedTuple
+
+import aiolocks
+
+FULL = os.environ.get("AIOLOCKS_TEST_FULL") == "1"
+
+# A face has `Client`, `MultiLock` and `RedLock`, all of which behave as the asyncio ones do.
+FACES = {"asyncio": aiolocks}
+KINDS = ("lock", "fair_lock", "write_lock", "semaphore", "multi_lock", "red_lock")
+DEPLOYED = ("replicated", "sentinel", "cluster")
+
+
+class Column(NamedTuple):
+    kind: str
+    backend: str
+    face: str = "asyncio"
+
+    def __str__(self):
+        return "-".join(self).removesuffix("-asyncio")
+
+
+def _columns():
+    if FULL:
+        return itertools.product(KINDS, ("memory", "single", *DEPLOYED), FACES)
+    return [
+        *itertools.product(KINDS, ("memory", "single")),
+        *itertools.product(("lock", "fair_lock"), DEPLOYED),
+        ("write_lock", "sentinel"),
+        ("semaphore", "replicated"),
+        ("multi_lock", "cluster"),
+    ]
+
+
+COLUMNS = list(itertools.starmap(Column, _columns()))
+
+# Each marker narrows the columns that a test runs on.
+MARKERS = {
+    "asyncio_only": ("is about tasks and their cancellation", lambda column: column.face == "asyncio"),
+    "locks_only": ("uses what a semaphore lacks", lambda column: column.kind != "semaphore"),
+    "one_server": ("needs plain Redis servers, to proxy or load", lambda column: column.backend == "single"),
+    "basic": ("is about the client alone", lambda column: FULL or column.backend not in DEPLOYED),
+}
