@@ -41,8 +41,8 @@ class Attempt:
     """
 
     __slots__ = (
-        "at_least", "claim", "deadline", "engine", "future", "late_since", "owner", "parent", "terms",
-        "timer", "turn", "wait", "waits", "want",
+        "at_least", "claim", "deadline", "engine", "future", "has_queued", "late_since", "owner", "parent",
+        "terms", "timer", "turn", "wait", "waits", "want",
     )  # fmt: skip
 
     def __init__(
@@ -60,7 +60,8 @@ class Attempt:
         self.at_least, self.parent = at_least, parent
         self.wait = wait
         self.waits = wait != 0
-        self.deadline: float | None = now() + wait if wait else 0.0  # None once it has queued
+        self.deadline = now() + wait if wait else 0.0
+        self.has_queued = False
         self.timer: asyncio.TimerHandle | None = None
         self.late_since = 0.0
         self.turn = False
@@ -134,10 +135,10 @@ class Attempt:
     def queued(self) -> None:
         if not self.waits and self.claim is not None and self.claim.state != CONFIRMING:
             self._expire()
-        elif self.deadline is not None:
+        elif not self.has_queued:
             if self.wait:
                 self.timer = self.engine.loop.call_later(self.deadline - now(), self._expire)
-            self.deadline = None
+            self.has_queued = True
             if self.engine.on_event is not None:
                 self.engine.report("wait", self.want.name, self.want.primitive)
 

@@ -8,7 +8,7 @@ import itertools
 import logging
 import secrets
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from aiolocks.clock import now
 from aiolocks.config import Config
@@ -24,9 +24,6 @@ from aiolocks.link.wire import resolve, spawn
 from aiolocks.records import Event, EventKind
 from aiolocks.scripts import layout, registry
 from aiolocks.topology.router import Router
-
-if TYPE_CHECKING:
-    from aiolocks.engine.attempt import Attempt
 
 log = logging.getLogger("aiolocks")
 
@@ -48,7 +45,6 @@ class Engine:
         client_id = secrets.token_hex(8).encode()
         self.new_id: Callable[[], bytes] = map((client_id + b".%x").__mod__, itertools.count(1)).__next__
         self.claims: dict[bytes, Claim] = {}
-        self.asking: dict[object, Attempt] = {}  # by the key that its hold will have
         self.ledger = Ledger()
         self.relay = Relay()
         self.watchdog = Watchdog(self)

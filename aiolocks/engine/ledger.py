@@ -2,20 +2,32 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Hashable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Protocol
+
+from aiolocks.engine.terms import Owner
 
 if TYPE_CHECKING:
-    from aiolocks.engine.attempt import Owner
     from aiolocks.engine.hold import Hold
 
-Key = tuple[Hashable, "Owner"]  # what is held, and by whom
+Key = tuple[Hashable, Owner]  # what is held, and by whom
+
+
+class Asking(Protocol):
+    """A request for a lock that has not been granted yet."""
+
+    has_queued: bool  # it has found the lock busy
+
+    @property
+    def future(self) -> asyncio.Future[Any]: ...
 
 
 class Ledger:
     """A hold is listed from its grant until it is released, or until its owner has ended."""
 
     def __init__(self) -> None:
+        self.asking: dict[Key, Asking] = {}
         self.exclusive: dict[Key, Hold] = {}
         self.shared: dict[Key, Hold] = {}
         self.permits: dict[Key, dict[Hold, None]] = {}  # oldest first

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import random
 from collections.abc import Hashable, Sequence
 from typing import Unpack
@@ -38,7 +39,9 @@ def check_members(locks: Sequence[object], kind: type, what: str) -> None:
 class Patience:
     """How long to wait in all, and how long for one member while holding others."""
 
-    def __init__(self, wait: float | None) -> None:
+    def __init__(self, wait: float | None, future: asyncio.Future[None]) -> None:
+        self.future = future  # done when the wait is over
+        self.has_queued = False
         self._deadline = None if wait is None else now() + wait
         self._brief = 0.05
 
@@ -71,13 +74,16 @@ class Composite(Lock):
     async def _obtain(self, owner: Owner, wait: float | None, lease: Term, at_least: float) -> Hold:
         if lease is UNSET:
             lease = self._lease
-        key = (self._subject, owner)
-        if (hold := self._table(self._home.engine()).get(key)) is not None:
-            again = await self._again(hold, wait, lease, at_least)
-            if isinstance(again, Hold):
-                return again
-            wait = again
-        return await self._assemble(key, Patience(wait), lease, at_least or self._at_least)
+        engine, key = self._home.engine(), (self._subject, owner)
+        again = await self._again(engine, key, wait, lease, at_least)
+        if isinstance(again, Hold):
+            return again
+        patience = engine.ledger.asking[key] = Patience(again, engine.loop.create_future())
+        try:
+            return await self._assemble(key, patience, lease, at_least or self._at_least)
+        finally:
+            del engine.ledger.asking[key]
+            patience.future.cancel()
 
     async def _assemble(self, key: Key, patience: Patience, lease: Term, at_least: float) -> Hold:
         raise NotImplementedError

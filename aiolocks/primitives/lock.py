@@ -155,28 +155,35 @@ class Lock(Holdable):
         await hold.release()
 
     async def _again(
-        self, hold: Hold, wait: float | None, lease: Term, at_least: float
+        self, engine: Engine, key: Key, wait: float | None, lease: Term, at_least: float
     ) -> Hold | float | None:
-        """Give the caller's own hold, re-entered; or, once that is out of the way, the wait left."""
-        if self._reentrant:
-            await hold._reenter(None if lease is UNSET else lease, at_least)
-            return hold
-        if hold.lost:
-            return wait
-        if wait is None:
-            raise DeadlockError(
-                f"{self.name!r} is not reentrant, and would wait for ever on its own holder", self.name
-            )
-        deadline = now() + wait
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(wait):
-                await hold._changed()
-        if hold.count and not hold.lost:
-            holders = (await self.info()).holders[:5]
-            raise LockTimeoutError(
-                f"{self.name!r} is held by the caller itself, and not reentrant", self.name, holders
-            )
-        return max(deadline - now(), 0)
+        """Give the owner's own hold, re-entered; or, once it has none in the way, the wait left."""
+        deadline = None if wait is None else now() + wait
+        while True:
+            hold, twin = self._table(engine).get(key), engine.ledger.asking.get(key)
+            if hold is not None and self._reentrant:
+                await hold._reenter(None if lease is UNSET else lease, at_least)
+                return hold
+            if hold is not None and not hold.lost:
+                if wait is None:
+                    raise DeadlockError(
+                        f"{self.name!r} is not reentrant, and would wait for ever on its own holder",
+                        self.name,
+                    )
+                if not wait:
+                    break
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(wait):
+                        await hold._changed()
+            elif twin is None:
+                return wait
+            elif wait == 0 and twin.has_queued:
+                break
+            else:  # the same owner is asking in another task, and both will share what it gets
+                await asyncio.wait([twin.future], timeout=0.001 if wait == 0 else wait)
+            wait = deadline and max(deadline - now(), 0)
+        whom = "its caller, and is not reentrant" if hold else "another, and its caller is already waiting"
+        raise LockTimeoutError(f"{self.name!r} is held by {whom}", self.name, (await self.info()).holders[:5])
 
     def _bid(self, owner: Owner, wait: float | None, lease: Term, at_least: float) -> Bid:
         return TaskBid(self._obtain(owner, wait, lease, at_least))

@@ -81,6 +81,7 @@ class MultiLock(Composite):
                 # held for long, wait for that one with empty hands.
                 lead = self._members[0] if lead is None else self._order(lead)[len(parts)]
                 patience.grow()
+                patience.has_queued = True
             finally:
                 give_back(parts)
 

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import asyncio
 from typing import Unpack
 
 from aiolocks.arguments import UNSET
-from aiolocks.clock import now
 from aiolocks.engine.attempt import Attempt, Owner
 from aiolocks.engine.claim import Claim
 from aiolocks.engine.claim_hold import ClaimHold
@@ -15,7 +13,7 @@ from aiolocks.engine.hold import Hold
 from aiolocks.engine.home import Home
 from aiolocks.engine.ledger import Key
 from aiolocks.engine.terms import Want
-from aiolocks.errors import DeadlockError, LockTimeoutError
+from aiolocks.errors import DeadlockError
 from aiolocks.link.wire import Command
 from aiolocks.primitives.holdable import Term
 from aiolocks.primitives.lock import Bid, Lock, LockOptions
@@ -56,7 +54,7 @@ class NamedLock(Lock):
         """Whether the owner has nothing of this name, and has not asked for it."""
         ledger = engine.ledger
         return not (
-            key in ledger.exclusive or key in engine.asking or (ledger.shared and key in ledger.shared)
+            key in ledger.exclusive or key in ledger.asking or (ledger.shared and key in ledger.shared)
         )
 
     async def _obtain(self, owner: Owner, wait: float | None, lease: Term, at_least: float) -> Hold:
@@ -67,30 +65,21 @@ class NamedLock(Lock):
             if isinstance(outcome, Hold):
                 return outcome
             wait, parent = outcome
-        attempt = engine.asking[key] = self._attempt(engine, owner, wait, lease, at_least, parent)
+        attempt = engine.ledger.asking[key] = self._attempt(engine, owner, wait, lease, at_least, parent)
         try:
             claim = await attempt.claimed()
         finally:
-            engine.asking.pop(key, None)
+            engine.ledger.asking.pop(key, None)
         return self._land(claim, key)
 
     async def _among_own(
         self, engine: Engine, key: Key, wait: float | None, lease: Term, at_least: float
     ) -> Hold | tuple[float | None, Command]:
         """Re-enter, or give the wait and the parent with which to ask the server."""
-        deadline = None if wait is None else now() + wait
-        while (twin := engine.asking.get(key)) is not None:  # the same owner, in another task
-            await asyncio.wait([twin.future], timeout=wait)
-            if not twin.future.done():
-                raise LockTimeoutError(f"{self.name!r} is still being waited for by its caller", self.name)
-            await asyncio.sleep(0)
-            wait = deadline and max(deadline - now(), 0)
-
-        if (hold := self._table(engine).get(key)) is not None:
-            again = await self._again(hold, wait, self._lease if lease is UNSET else lease, at_least)
-            if isinstance(again, Hold):
-                return again
-            wait = again
+        again = await self._again(engine, key, wait, self._lease if lease is UNSET else lease, at_least)
+        if isinstance(again, Hold):
+            return again
+        wait = again
         engine.check_open()
         if not self._shared and key in engine.ledger.shared:
             raise DeadlockError(

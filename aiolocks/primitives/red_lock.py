@@ -131,6 +131,7 @@ class RedLock(Composite):
                     return QuorumHold(engine, self.name, seats, key, self._table(engine), self._stops)
                 if patience.left() == 0 and lead not in seats.bids:
                     raise self._busy(cast(LockTimeoutError, seats.errors[busy[0]]))
+                patience.has_queued = True
                 if wait:
                     patience.grow()
                 seats.let_go(keep=lead if lead is not None and _reachable(lead) else None)
