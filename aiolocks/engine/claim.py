@@ -158,7 +158,9 @@ class Claim:
 
     def hear(self, news: bytes) -> None:
         """Take a message from the server."""
-        if self.state == ASKING:
+        if news in _REASONS and self.state < HELD:  # this overtook the grant, on the other connection
+            self._lapse(late=False)
+        elif self.state == ASKING:
             self.token = int(news) if news.isdigit() else 0
         elif self.state == WAITING:
             if news.isdigit():

@@ -104,11 +104,15 @@ class GroupHold(Hold):
 class MultiHold(GroupHold):
     """The hold of a MultiLock. Each name has its own token."""
 
-    __slots__ = ("_tokens",)
+    __slots__ = ("_outer", "_size", "_tokens")
 
     def __init__(
         self, engine: Engine, name: str, parts: Sequence[Hold], key: Key, table: dict[Key, Any], stops: bool
     ) -> None:
+        self._outer: Hold | None = table.get(
+            key
+        )  # one that is no longer whole, and is the owner's after this
+        self._size = len(parts)
         super().__init__(engine, name, parts, key, table, stops)
         self._tokens = dict(sorted(item for part in parts for item in part.tokens.items()))
         del self.token
@@ -120,6 +124,14 @@ class MultiHold(GroupHold):
     @property
     def tokens(self) -> Mapping[str, int]:
         return dict(self._tokens)
+
+    def _is_whole(self) -> bool:
+        return len(self._parts) == self._size
+
+    def _strike(self, key: Key) -> None:
+        super()._strike(key)
+        if self._outer is not None and self._outer._key is not None:
+            self._table.setdefault(key, self._outer)
 
     def _detachable(self) -> list[Claim]:
         super()._detachable()

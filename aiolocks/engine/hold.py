@@ -229,6 +229,10 @@ class Hold:
             )
         return []
 
+    def _is_whole(self) -> bool:
+        """False if a member has been released by itself, so that re-entry would claim too much."""
+        return True
+
     def _part_changed(self, part: Hold) -> None:
         """A part of this composite has been lost, or has ended."""
 

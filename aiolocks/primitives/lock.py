@@ -161,6 +161,8 @@ class Lock(Holdable):
         deadline = None if wait is None else now() + wait
         while True:
             hold, twin = self._table(engine).get(key), engine.ledger.asking.get(key)
+            if hold is not None and not hold._is_whole():
+                hold = None
             if hold is not None and self._reentrant:
                 await hold._reenter(None if lease is UNSET else lease, at_least)
                 return hold
@@ -179,6 +181,8 @@ class Lock(Holdable):
                 return wait
             elif wait == 0 and twin.has_queued:
                 break
+            elif twin.future.done():  # a composite has yet to take it
+                await asyncio.sleep(0.001)
             else:  # the same owner is asking in another task, and both will share what it gets
                 await asyncio.wait([twin.future], timeout=0.001 if wait == 0 else wait)
             wait = deadline and max(deadline - now(), 0)

@@ -110,13 +110,8 @@ class NamedLock(Lock):
 
     def _land(self, claim: Claim, key: Key) -> Hold:
         table = self._table(claim.engine)
-        if self._shared:
-            if (twin := table.get(key)) is not None and not twin.lost:
-                claim.end()
-                twin.count += 1
-                return twin
-            if (writer := claim.engine.ledger.exclusive.get(key)) is not None:
-                claim.token = writer.token
+        if self._shared and (writer := claim.engine.ledger.exclusive.get(key)) is not None:
+            claim.token = writer.token
         hold = table[key] = ClaimHold(claim, key, table, self._stops)
         return hold
 
@@ -131,14 +126,18 @@ class _ClaimBid:
     def __init__(self, lock: NamedLock, key: Key, attempt: Attempt) -> None:
         self._lock, self._key, self._attempt = lock, key, attempt
         self.future = attempt.future
-        self.abandon = attempt.abandon
+        attempt.engine.ledger.asking[key] = attempt
 
     def take(self) -> Hold | None:
-        claim = self._attempt.take()
-        if claim is None:
-            self.abandon()
+        self._attempt.engine.ledger.asking.pop(self._key, None)
+        if (claim := self._attempt.take()) is None:
+            self._attempt.abandon()
             return None
         return self._lock._land(claim, self._key)
+
+    def abandon(self) -> None:
+        self._attempt.engine.ledger.asking.pop(self._key, None)
+        self._attempt.abandon()
 
 
 class ReadWriteLock:

@@ -78,11 +78,11 @@ class Seats:
                     assert isinstance(part, ClaimHold)
                     part._claim.token = self.token
                     outcome = part._claim.amend(b"token", b"%d" % self.token)
-                    outcome.add_done_callback(partial(self._recorded, member, part))
+                    outcome.add_done_callback(partial(self._recorded, member, self.agreed))
         return sum(self.agreed.values()) >= self.quorum
 
-    def _recorded(self, member: NamedLock, part: Hold, outcome: Outcome) -> None:
-        if self.parts.get(member) is part and member in self.agreed:
+    def _recorded(self, member: NamedLock, agreed: dict[NamedLock, bool], outcome: Outcome) -> None:
+        if agreed is self.agreed:
             if outcome.result() is True:
                 self.agreed[member] = True
             else:
@@ -91,7 +91,7 @@ class Seats:
 
     def _unseat(self, member: NamedLock, error: Exception | None) -> None:
         give_back([self.parts.pop(member)])
-        self.agreed.pop(member, None)
+        self.token, self.agreed = 0, {}  # it must be the greatest of a majority held at one time
         if error is not None:
             self.errors[member] = error
 
