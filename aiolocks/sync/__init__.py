@@ -1,0 +1,47 @@
+"""The same API, blocking: for threads, Django, Flask and Celery. Errors and records are in `aiolocks`.
+
+**The owner is the thread.** A renewed hold whose thread has ended is left to lapse, unless a block is open
+or something refers to the `Hold`. Code that runs later in the same thread re-enters its holds, so do not keep
+a lock across the jobs of a thread pool, or across an `await`; a one-permit semaphore is never re-entered.
+
+**A thread cannot be cancelled**, so a loss shows in `hold.lost` and `hold.check()`, and is raised at the end
+of the block.
+
+**One background thread** serves all clients of a process, from the first call on. It renews holds while
+their threads are busy, unless an extension keeps the GIL for most of `watchdog_lease`.
+
+**Ctrl-C**, or an exception from any signal handler, leaves nothing held or queued, wherever it falls in a
+`with` statement or within an acquiring call. Between `acquire()` and the `try` after it, and on the way into
+`release()`, it leaves the lock held, as with `threading.Lock`: prefer `with`.
+
+**After a fork** the child starts afresh. The parent's holds are untouched, and are lost in the child.
+
+**At exit** every client is closed and its holds are released. `os._exit` skips that, and it ends the
+workers of `multiprocessing` and Celery: their holds lapse, unless they call `client.close()`.
+"""
+
+from aiolocks.sync.client import Client
+from aiolocks.sync.hold import Hold
+from aiolocks.sync.primitives import (
+    AtomicLong,
+    CountingSemaphore,
+    Latch,
+    Lock,
+    MultiLock,
+    ReadWriteLock,
+    RedLock,
+    Semaphore,
+)
+
+__all__ = [
+    "AtomicLong",
+    "Client",
+    "CountingSemaphore",
+    "Hold",
+    "Latch",
+    "Lock",
+    "MultiLock",
+    "ReadWriteLock",
+    "RedLock",
+    "Semaphore",
+]

@@ -1,0 +1,179 @@
+"""The way in for threads."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator
+from datetime import timedelta
+from types import TracebackType
+from typing import ParamSpec, Self, TypeVar, Unpack
+
+import aiolocks
+from aiolocks.arguments import Duration
+from aiolocks.client import ClientOptions
+from aiolocks.config import Config, load_file
+from aiolocks.errors import LockLostError, UnavailableError
+from aiolocks.primitives import recipes
+from aiolocks.primitives.holdable import OnLost
+from aiolocks.records import Info
+from aiolocks.sync.face import acting_for
+from aiolocks.sync.hold import Hold, faced, undo_hold
+from aiolocks.sync.loop import call
+from aiolocks.sync.primitives import (
+    AtomicLong,
+    CountingSemaphore,
+    HoldOptions,
+    Latch,
+    Lock,
+    LockOptions,
+    ReadWriteLock,
+    Semaphore,
+    translated,
+)
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class Client:
+    """`aiolocks.Client`, blocking, with the same arguments. Threads may share it.
+
+    Making it does no I/O and starts no thread. `on_event` is called in the background thread, where it
+    must be quick and cannot call this API; grants and timeouts come in a copy of the caller's context.
+    """
+
+    def __init__(self, target: object, **options: Unpack[ClientOptions]) -> None:
+        self._inner = aiolocks.Client(target, **options)
+
+    @classmethod
+    def from_config(cls, path: str | os.PathLike[str], **options: Unpack[ClientOptions]) -> Self:
+        """Make a client from a Redisson YAML or JSON file. Keywords override it."""
+        return cls(load_file(path), **options)
+
+    @property
+    def config(self) -> Config:
+        return self._inner.config
+
+    def __repr__(self) -> str:
+        return repr(self._inner).replace("aiolocks.", "aiolocks.sync.", 1)
+
+    def __enter__(self) -> Self:
+        """Connect now, and fail fast. This also opens a closed client again."""
+        call(self._inner.__aenter__)
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Refuse new calls, wake waiters with an error, mark holds lost, and release everything.
+
+        It ends within seconds whether Redis is up or not. A block still running by then is left to lapse.
+        """
+        call(self._inner.aclose)
+
+    def lock(self, name: str, **options: Unpack[LockOptions]) -> Lock:
+        """The fastest lock. It may pass between this client's threads out of order, but starves no one."""
+        return Lock(self._inner.lock(name, **translated(options)))
+
+    def fair_lock(self, name: str, **options: Unpack[LockOptions]) -> Lock:
+        """The same resource as `lock(name)`, served strictly first come, first served."""
+        return Lock(self._inner.fair_lock(name, **translated(options)))
+
+    def read_write_lock(self, name: str, **options: Unpack[LockOptions]) -> ReadWriteLock:
+        """The same resource as `lock(name)`, with `.read` for sharing it and `.write`."""
+        return ReadWriteLock(self._inner.read_write_lock(name, **translated(options)))
+
+    def semaphore(self, name: str, permits: int, **options: Unpack[HoldOptions]) -> Semaphore:
+        """Up to `permits` leased permits at once. Each request brings this limit: nothing is set up."""
+        return Semaphore(self._inner.semaphore(name, permits, **translated(options)))
+
+    def counting_semaphore(self, name: str, permits: int | None = None) -> CountingSemaphore:
+        """Permits with no owner. `permits` only seeds a new one."""
+        return CountingSemaphore(self._inner.counting_semaphore(name, permits))
+
+    def latch(self, name: str, *, keep: Duration = timedelta(weeks=1)) -> Latch:
+        """A count-down latch, forgotten once nobody has touched or waited on it for `keep`."""
+        return Latch(self._inner.latch(name, keep=keep))
+
+    def atomic_long(self, name: str) -> AtomicLong:
+        """A 64-bit counter."""
+        return AtomicLong(self._inner.atomic_long(name))
+
+    def adopt(
+        self,
+        ticket: str,
+        *,
+        lease: Duration | None = None,
+        owner: threading.Thread | None = None,
+        on_lost: OnLost = "cancel",
+    ) -> Hold:
+        """Take over a detached hold, once, with a new token. A spent or old ticket raises LockLostError."""
+        adopter = acting_for(owner)
+        hold: Hold = call(
+            lambda: faced(self._inner.adopt(ticket, lease=lease, owner=adopter, on_lost=on_lost)), undo_hold
+        )
+        return hold
+
+    def with_lock(
+        self, name: recipes.Name, **options: Unpack[LockOptions]
+    ) -> Callable[[Callable[P, T]], Callable[P, T]]:
+        """Decorate a plain `def` to run under a lock.
+
+        `name` is a format string over the function's parameters, or a callable that takes its arguments.
+        """
+        self._inner.with_lock(name, **translated(options))  # checks the keywords now
+
+        def decorate(function: Callable[P, T]) -> Callable[P, T]:
+            name_for = recipes.namer(name, function)
+            _refuse_async(function, "with_lock")
+
+            @functools.wraps(function)
+            def guarded(*args: P.args, **kwargs: P.kwargs) -> T:
+                with self.lock(name_for(*args, **kwargs), **options):
+                    return function(*args, **kwargs)
+
+            return guarded
+
+        return decorate
+
+    def lead(self, name: str, run: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """Call `run(...)` in this thread, on one host at a time, and end as it ends.
+
+        Nothing can stop it after a loss: it must call `check()` on `client.lock(name).hold` as it goes.
+        When that raises, and after an outage, this campaigns to call it again.
+        """
+        _refuse_async(run, "lead")
+        lock = self.fair_lock(name)
+        while True:
+            hold, results = None, []
+            try:
+                with lock as hold:
+                    results.append(run(*args, **kwargs))
+            except (LockLostError, UnavailableError) as error:
+                if recipes.campaigns_again(name, error, hold is not None and not hold.lost, bool(results)):
+                    time.sleep(recipes.CAMPAIGN_PAUSE)
+                    continue
+            return results[0]
+
+    def scan(self, pattern: str = "*") -> Iterator[Info]:
+        """Everything held, waited for or stored whose name matches a glob, in no order."""
+        infos = self._inner.scan(pattern)
+
+        async def following() -> Info | None:
+            return await anext(infos, None)
+
+        return iter(lambda: call(following), None)
+
+
+def _refuse_async(function: object, recipe: str) -> None:
+    if not callable(function):
+        raise TypeError(f"{recipe} needs a function, not {type(function).__name__}")
+    if inspect.iscoroutinefunction(function):
+        raise TypeError(f"{recipe} needs a plain `def`. For an `async def`, use aiolocks.Client.{recipe}")
