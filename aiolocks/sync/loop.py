@@ -87,9 +87,9 @@ def in_loop() -> bool:
 
 def post(function: Callable[[], object]) -> None:
     """Have the loop call a function, in a copy of the caller's context."""
-    if _shared.stopped:
+    if _shared.stopped or (loop := _shared.loop or _shared.start()).is_closed():
         raise ClosedError(_EXITING)
-    (_shared.loop or _shared.start()).call_soon_threadsafe(function)
+    loop.call_soon_threadsafe(function)
 
 
 @overload
@@ -112,7 +112,7 @@ def call(function: Callable[[], Any], undo: Undo[Any] = None) -> Any:
         post(request.start)
         _wait(request.ready)
     except BaseException:
-        if _shared.loop is not None and not _shared.stopped:
+        if _shared.loop is not None and not _shared.loop.is_closed():
             call(lambda: request.abandon(undo))
         raise
     if request.errors:
