@@ -1,0 +1,3 @@
+from aiolocks.cli import main
+
+main()
