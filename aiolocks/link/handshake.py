@@ -46,10 +46,15 @@ def checked(reply: Any, endpoint: Endpoint) -> Any:
     return reply
 
 
+def _lacking(rights: str, endpoint: Endpoint) -> ConfigError:
+    return ConfigError(f"The user of Redis at {endpoint} lacks the ACL right {rights}")
+
+
 async def greet(wire: Wire, endpoint: Endpoint, config: Config, sharded: bool) -> Greeting:
     """Check that the server is a primary and safe to use."""
     started = now()
-    (reply,) = await wire.ask([("INFO",)])
+    # WAIT is first needed when a replica attaches, which is too late to learn that it is forbidden.
+    reply, *waited = await wire.ask([("INFO",)] if config.replicas == 0 else [("INFO",), ("WAIT", 0, 1)])
     round_trip = now() - started
     if isinstance(reply, ReplyError) and (
         refusals.is_forbidden(str(reply)) or "unknown command" in str(reply)
@@ -66,6 +71,8 @@ async def greet(wire: Wire, endpoint: Endpoint, config: Config, sharded: bool) -
         raise IsCluster("it is a cluster node, and the cluster's slots are not known yet")
     if info.get("role") != "master":
         raise NotReady("it is a replica, not the primary")
+    if waited and refusals.is_forbidden(str(waited[0])):
+        raise _lacking("+wait, which only replicas=0 does without", endpoint)
     if may_evict(info) and not config.allow_eviction:
         raise ConfigError(
             f"Redis at {endpoint} may evict locks (maxmemory-policy {info['maxmemory_policy']}). "
@@ -91,7 +98,9 @@ async def _greet_without_info(wire: Wire, endpoint: Endpoint, config: Config) ->
 async def prepare(wire: Wire, endpoint: Endpoint, key: bytes, channel: bytes, sharded: bool) -> None:
     """Load the scripts, and check that the user has every right that they need."""
     scripts = registry.SOURCES
-    present = checked((await wire.ask([("SCRIPT", "EXISTS", *scripts)]))[0], endpoint)
+    asking = [("ASKING",)] if sharded else []  # only to try the right: it lapses with the next command
+    replies = await wire.ask([*asking, ("SCRIPT", "EXISTS", *scripts)])
+    *_, present = (checked(reply, endpoint) for reply in replies)
     loads = [
         ("SCRIPT", "LOAD", source) for source, has in zip(scripts.values(), present, strict=True) if not has
     ]
@@ -100,9 +109,12 @@ async def prepare(wire: Wire, endpoint: Endpoint, key: bytes, channel: bytes, sh
         checked(reply, endpoint)
     if isinstance(missing, ReplyError) and refusals.is_redirection(str(missing)):
         return
+    prefix = key.partition(b"{")[0].decode()
+    if isinstance(missing, ReplyError) and refusals.forbids_key(str(missing)):
+        raise _lacking(f"to the keys ~{prefix}*", endpoint)
     if checked(missing, endpoint):
         names = sorted({name.decode().lower() for name in missing})
         rights = " ".join(f"+{name}" for name in names)
         if any(name.endswith("publish") for name in names):
-            rights += f" or the channels &{key.partition(b'{')[0].decode()}*"
-        raise ConfigError(f"The user of Redis at {endpoint} lacks the ACL right {rights}")
+            rights += f" or the channels &{prefix}*"
+        raise _lacking(rights, endpoint)

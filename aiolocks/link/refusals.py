@@ -24,6 +24,10 @@ def is_forbidden(said: str) -> bool:
     return _FORBIDDEN.search(said) is not None
 
 
+def forbids_key(said: str) -> bool:
+    return is_forbidden(said) and re.search(r"access (a|one of the) key", said) is not None
+
+
 def explain(said: str, server: str) -> Exception:
     """Give the error for the caller, or NotReady if the request should be sent again."""
     if said.startswith("REFUSED "):

@@ -13,9 +13,7 @@ from aiolocks.config import Endpoint
 from aiolocks.link.handshake import read_info
 from aiolocks.link.link import Primary
 from aiolocks.link.wire import NotReady
-from aiolocks.topology.survey import survey
-
-Address = tuple[str, int]
+from aiolocks.topology.survey import Address, survey
 
 
 def _address(node: list[Any], asked: Endpoint) -> Address:

@@ -13,10 +13,10 @@ from aiolocks.link.link import FAILOVER_GRACE, Link, Primary
 from aiolocks.link.request import Request
 from aiolocks.link.wire import NotReady, spawn
 from aiolocks.scripts import layout
-from aiolocks.topology.cluster import Address, SlotMap, locate_node
+from aiolocks.topology.cluster import SlotMap, locate_node
 from aiolocks.topology.replicated import Replicated
 from aiolocks.topology.sentinel import Sentinels
-from aiolocks.topology.survey import survey
+from aiolocks.topology.survey import Address, survey
 
 _VERIFY_EVERY = 5.0
 
@@ -109,6 +109,8 @@ class Router:
         self._recheck(link)
 
     def connected(self, link: Link, absence: float | None) -> None:
+        if link.problem.startswith("CLUSTERDOWN"):  # nor could holders check their holds until now
+            link.hold_back(min(self.config.restart_grace, FAILOVER_GRACE))
         self._recheck(link)
         if absence is not None:
             self._reconnected(str(link.endpoint), absence)

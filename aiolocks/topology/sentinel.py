@@ -11,7 +11,9 @@ from aiolocks.config import Config, Endpoint
 from aiolocks.errors import ConfigError, LockError
 from aiolocks.link.link import Primary
 from aiolocks.link.wire import NotReady, Wire, open_wire, pack_command
-from aiolocks.topology.survey import survey
+from aiolocks.topology.survey import Address, survey
+
+_GONE_AFTER = 2000  # milliseconds; Sentinels ping every second
 
 
 def _as_dict(flat: list[bytes]) -> dict[str, str]:
@@ -19,17 +21,39 @@ def _as_dict(flat: list[bytes]) -> dict[str, str]:
     return dict(zip(texts[::2], texts[1::2], strict=True))
 
 
+def _address(server: dict[str, str]) -> Address:
+    return server["ip"], int(server["port"])
+
+
 def _could_take_over(replica: dict[str, str]) -> bool:
+    flags = replica["flags"].split(",")
+    # A promotion also disconnects it from every Sentinel, for a moment.
+    gone = "disconnected" in flags and int(replica["last-ok-ping-reply"]) > _GONE_AFTER
     return (
-        not {"s_down", "disconnected"} & set(replica["flags"].split(","))
+        not (gone or "s_down" in flags)
         and replica["role-reported"] == "slave"
         and replica["master-host"] != "?"  # not heard from yet
         and int(replica["master-link-down-time"]) >= 0  # below 0, it has never been in step
     )
 
 
+class _View:
+    """What one Sentinel believes."""
+
+    def __init__(self, named: list[bytes], primary: list[bytes], replicas: list[list[bytes]]) -> None:
+        self.address = named[0].decode(), int(named[1])
+        self._primary, self._replicas = _as_dict(primary), list(map(_as_dict, replicas))
+        self.epoch = int(self._primary["config-epoch"])
+
+    def may_replace(self, address: Address) -> bool:
+        # Late in a failover, a Sentinel names the new primary while it still describes the old one.
+        if _address(self._primary) == address and self._primary["flags"] != "master":
+            return True
+        return any(_could_take_over(replica) for replica in self._replicas if _address(replica) != address)
+
+
 class Sentinels:
-    def __init__(self, config: Config, on_switch: Callable[[tuple[str, int]], None]) -> None:
+    def __init__(self, config: Config, on_switch: Callable[[Address], None]) -> None:
         assert config.service is not None and config.primary is not None
         self._service, self._template, self.endpoints = config.service, config.primary, config.endpoints
         self._on_switch = on_switch
@@ -44,24 +68,18 @@ class Sentinels:
         except LockError as error:
             if "No such master" in str(error):
                 raise ConfigError(f"Sentinel knows no service named {self._service!r}") from None
+            if "unknown command" in str(error):
+                raise ConfigError(f"A Sentinel's address is that of something else. {error}") from None
+            if "refused the login" in str(error):
+                raise ConfigError(
+                    f"{error}. Sentinels take sentinel_username and sentinel_password"
+                ) from None
             raise
-        views = [(address, _as_dict(primary), replicas) for _, (address, primary, replicas) in answers]
-        address, _, _ = max(views, key=lambda view: int(view[1]["config-epoch"]))
+        views = [_View(*replies) for _, replies in answers]
+        address = max(views, key=lambda view: view.epoch).address
         # It may go without a replica only on the word of most Sentinels, with none against.
-        alone = len(views) > len(self.endpoints) / 2 and not any(
-            map(_could_take_over, (_as_dict(replica) for view in views for replica in view[2]))
-        )
-        if any(view[0] == address and self._is_being_replaced(*view[:2]) for view in views):
-            alone = False
-        return Primary(
-            self._template.at(address[0].decode(), int(address[1])), elected=True, standby=not alone
-        )
-
-    @staticmethod
-    def _is_being_replaced(address: list[bytes], primary: dict[str, str]) -> bool:
-        # Late in a failover, Sentinel names the new primary while it still describes the old one.
-        described = [primary["ip"].encode(), primary["port"].encode()]
-        return described == address and primary["flags"] != "master"
+        standby = len(views) <= len(self.endpoints) / 2 or any(view.may_replace(address) for view in views)
+        return Primary(self._template.at(*address), elected=True, standby=standby)
 
     async def listen(self, endpoint: Endpoint) -> None:
         """Follow one Sentinel's announcements, for ever."""

@@ -8,8 +8,12 @@ from typing import Any
 
 from aiolocks.clock import now
 from aiolocks.config import Endpoint
+from aiolocks.errors import LockError
 from aiolocks.link.handshake import checked
 from aiolocks.link.wire import Command, NotReady, Refused, open_wire, spawn
+
+Address = tuple[str, int]
+Answers = list[tuple[Endpoint, list[Any]]]
 
 
 async def _ask(endpoint: Endpoint, commands: Sequence[Command]) -> list[Any] | Exception:
@@ -19,12 +23,19 @@ async def _ask(endpoint: Endpoint, commands: Sequence[Command]) -> list[Any] | E
             return [checked(reply, endpoint) for reply in await wire.ask(commands)]
         finally:
             wire.close()
-    except Exception as error:
+    except (NotReady, LockError) as error:
         return error
+    except Exception as error:  # from a credential provider, say
+        return NotReady(f"connecting raised {type(error).__name__}")
 
 
-async def survey(endpoints: Sequence[Endpoint], *commands: Command) -> list[tuple[Endpoint, list[Any]]]:
+async def survey(endpoints: Sequence[Endpoint], *commands: Command) -> Answers:
     """Give the replies of those that answer about as soon as the first. Raises if none does."""
+    return (await roll_call(endpoints, *commands))[0]
+
+
+async def roll_call(endpoints: Sequence[Endpoint], *commands: Command) -> tuple[Answers, set[Endpoint]]:
+    """Like `survey`, and also give those that neither answered nor refused the connection."""
     started = now()
     tasks = [spawn(_ask(endpoint, commands), "survey") for endpoint in endpoints]
     try:
@@ -40,6 +51,7 @@ async def survey(endpoints: Sequence[Endpoint], *commands: Command) -> list[tupl
     outcomes = [(e, task.result()) for e, task in zip(endpoints, tasks, strict=True) if task.done()]
     answers = [(endpoint, outcome) for endpoint, outcome in outcomes if isinstance(outcome, list)]
     if answers:
-        return answers
+        known = {endpoint for endpoint, outcome in outcomes if isinstance(outcome, list | Refused)}
+        return answers, set(endpoints) - known
     errors = [outcome for _, outcome in outcomes if isinstance(outcome, Exception)]
     raise min(errors, key=lambda error: (isinstance(error, NotReady), isinstance(error, Refused)))

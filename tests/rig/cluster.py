@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import re
 
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS as SLOTS
 from redis.crc import key_slot
@@ -21,6 +22,10 @@ def _ask(server, *words):
 
 def _id(server):
     return _ask(server, "MYID")
+
+
+def _epoch(server):
+    return re.search(rb"cluster_current_epoch:(\d+)", _ask(server, "INFO"))[1]
 
 
 def _layout(server):
@@ -129,3 +134,5 @@ class Cluster(Deployment):
             move_keys()
             for server in dict.fromkeys([to, source, *self.primaries()]):
                 _ask(server, "SETSLOT", slot, "NODE", _id(to))
+            # A node that has not heard of the new epoch would take the same one for the next migration.
+            block_until(lambda: len(set(map(_epoch, self._responsive()))) == 1)
