@@ -146,6 +146,10 @@ class Client:
 
         `name` is a format string over the function's parameters, or a callable that takes its arguments.
         """
+        if inspect.iscoroutinefunction(name):
+            raise TypeError(
+                "with_lock needs a name, as in @client.with_lock('job'), or a `def` that gives one"
+            )
         self.lock("checked now", **options)._block_wait()
         return lambda function: recipes.guard(function, name, partial(self.lock, **options))
 

@@ -9,6 +9,7 @@ from aiolocks.engine.claim import ENDED, HELD, RELEASED_BY_ID, Claim
 from aiolocks.engine.hold import Ending, Hold, Outcome
 from aiolocks.engine.ledger import Key
 from aiolocks.engine.terms import terms_for
+from aiolocks.errors import LockError
 from aiolocks.scripts import layout
 
 
@@ -50,11 +51,13 @@ class ClaimHold(Hold):
             claim.terms = engine.renewed if self._renewers > 0 else terms_for(engine.renewed.lease, False)
             claim.rest()
 
-    def _extend(self, lease: float, at_least: float = 0.0) -> Outcome:
+    def _extend(self, lease: float) -> Outcome:
+        return self._claim.amend(b"extend", layout.micros(lease))
+
+    def _reserve(self, at_least: float) -> Outcome:
         claim = self._claim
-        if at_least:
-            claim.at_least = max(claim.at_least, now() - claim.granted_at + at_least)
-        return claim.amend(b"extend", layout.micros(lease))
+        claim.at_least = max(claim.at_least, now() - claim.granted_at + at_least)
+        return claim.amend(b"reserve", layout.micros(at_least))
 
     def _end(self, how: Ending) -> Outcome | None:
         claim, engine = self._claim, self._engine
@@ -70,6 +73,11 @@ class ClaimHold(Hold):
         return outcome
 
     def _detachable(self) -> list[Claim]:
+        ledger = self._engine.ledger
+        if self._key in ledger.exclusive and self._key in ledger.shared:
+            raise LockError(
+                f"{self.name!r} is held for both reading and writing: release one first", self.name
+            )
         return [*super()._detachable(), self._claim]
 
 

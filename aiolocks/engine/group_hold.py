@@ -81,11 +81,18 @@ class GroupHold(Hold):
         for part in self._parts:
             part._keep_renewed(more)
 
-    def _extend(self, lease: float, at_least: float = 0.0) -> Outcome:
-        return tally([part._extend(lease, at_least) for part in self._parts], self._spare())
+    def _extend(self, lease: float) -> Outcome:
+        return tally([part._extend(lease) for part in self._parts], self._spare())
+
+    def _reserve(self, at_least: float) -> Outcome:
+        return tally([part._reserve(at_least) for part in self._parts], self._spare())
+
+    def _may_linger(self) -> int:
+        """How many parts may still be taken when others can have the whole."""
+        return 0
 
     def _end(self, how: Ending) -> Outcome | None:
-        parts, spare = tuple(self._parts), max(self._spare(), 0)
+        parts, spare = tuple(self._parts), self._may_linger()
         for part in parts:
             self._remove(part)
         outcomes = [outcome for part in parts if part.count and (outcome := part._leave(how)) is not None]

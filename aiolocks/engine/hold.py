@@ -215,7 +215,11 @@ class Hold:
         """Add or take away one reason for the watchdog to renew it."""
         raise NotImplementedError
 
-    def _extend(self, lease: float, at_least: float = 0.0) -> Outcome:
+    def _extend(self, lease: float) -> Outcome:
+        raise NotImplementedError
+
+    def _reserve(self, at_least: float) -> Outcome:
+        """Keep it taken this long from now, whatever becomes of its holder."""
         raise NotImplementedError
 
     def _end(self, how: Ending) -> Outcome | None:
@@ -241,19 +245,19 @@ class Hold:
     async def _reenter(self, lease: float | None, at_least: float) -> None:
         self.check()
         self.count += 1
-        lengthen = at_least
-        if not self._renews():
-            if lease is None:
-                self._renewed_at, lease = self.count, self._engine.config.watchdog_lease
-                self._keep_renewed(1)
-            lengthen = max(lengthen, lease if lease > self.remaining else 0)
-        if lengthen:
-            try:
-                await self._settle(self._extend(lengthen, at_least))
-            except BaseException:
-                if self.count:
-                    self._leave()
-                raise
+        try:
+            if not self._renews():
+                if lease is None:
+                    self._renewed_at, lease = self.count, self._engine.config.watchdog_lease
+                    self._keep_renewed(1)
+                if lease > self.remaining:
+                    await self._settle(self._extend(lease))
+            if at_least:
+                await self._settle(self._reserve(at_least))
+        except BaseException:
+            if self.count:
+                self._leave()
+            raise
 
     def _leave(self, how: Ending = Ending.RELEASED) -> Outcome | None:
         """Undo one level, and at the last give the release to wait for, if any."""

@@ -7,6 +7,7 @@ import json
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from aiolocks.arguments import integer, seconds
 from aiolocks.engine.claim import Claim
 from aiolocks.scripts import layout
 
@@ -41,7 +42,13 @@ def read(ticket: str) -> list[Part]:
     try:
         rows = json.loads(base64.urlsafe_b64decode(ticket.removeprefix(_PREFIX)))
         parts = [
-            Part(kind.encode(), name, claim_id.encode(), int(weight), float(at_least))
+            Part(
+                kind.encode(),
+                name,
+                claim_id.encode(),
+                integer(weight, "weight", 1),
+                seconds(at_least, "time"),
+            )
             for kind, name, claim_id, weight, at_least in rows
         ]
     except (ValueError, TypeError, AttributeError, OverflowError, RecursionError):

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from aiolocks import arguments
 from aiolocks.engine import tickets
 from aiolocks.engine.attempt import Attempt, Owner
 from aiolocks.engine.claim_hold import PermitHold
+from aiolocks.engine.engine import Engine
 from aiolocks.engine.group_hold import MultiHold, give_back
 from aiolocks.engine.hold import Hold
 from aiolocks.engine.home import Home
 from aiolocks.engine.terms import Want
+from aiolocks.errors import LockLostError
 from aiolocks.primitives.holdable import OnLost, running_task
 from aiolocks.primitives.multi_lock import MultiLock
 from aiolocks.primitives.named_lock import NamedLock
@@ -20,29 +21,22 @@ async def adopt(
     home: Home, parts: list[tickets.Part], owner: Owner | None, lease: float | None, on_lost: OnLost
 ) -> Hold:
     engine, owner = home.engine(), owner or running_task()
+    locks = [
+        NamedLock(home, "read_lock" if part.weight == 1 else "write_lock", part.name, on_lost=on_lost)
+        for part in parts
+    ]
     holds: list[Hold] = []
-    locks: list[NamedLock] = []
     try:
-        for part in parts:
-            lock = NamedLock(
-                home, "read_lock" if part.weight == 1 else "write_lock", part.name, on_lost=on_lost
-            )
-            field, weight = (
-                layout.field_of(part.kind, part.name),
-                b"%d" % arguments.integer(part.weight, "permits", 1),
-            )
-            want, at_least = (
-                Want("adopted", field, weight, weight),
-                arguments.seconds(part.at_least, "ticket"),
-            )
-            claim = await Attempt(
-                engine, want, engine.terms(lease), 0, owner, at_least, (b"adopt", part.claim_id)
-            ).claimed()
-            if part.kind == layout.SEMAPHORE:
-                holds.append(PermitHold(claim, (field, owner), lock._stops))
-            else:
-                holds.append(lock._land(claim, (field, owner)))
-            locks.append(lock)
+        gone = None
+        for part, lock in zip(parts, locks, strict=True):
+            try:
+                holds.append(await _take_over(engine, part, lock, owner, lease))
+            except LockLostError as error:
+                if not holds:
+                    raise
+                gone = error  # the ticket is spent now, so nobody else could free the rest
+        if gone is not None:
+            raise gone
     except BaseException:
         give_back(holds)
         raise
@@ -52,3 +46,21 @@ async def adopt(
     return MultiHold(
         engine, multi.name, holds, (multi._subject, owner), multi._table(engine), locks[0]._stops
     )
+
+
+async def _take_over(
+    engine: Engine, part: tickets.Part, lock: NamedLock, owner: Owner, lease: float | None
+) -> Hold:
+    weight = b"%d" % part.weight
+    want, parent = (
+        Want("adopted", layout.field_of(part.kind, part.name), weight, weight),
+        (b"adopt", part.claim_id),
+    )
+    claim = await Attempt(engine, want, engine.terms(lease), 0, owner, part.at_least, parent).claimed()
+    if part.kind == layout.SEMAPHORE:
+        return PermitHold(claim, (want.field, owner), lock._stops)
+    if (reading := lock._hold_of(owner)) is not None and not reading.lost:
+        claim.end(linger=True)
+        await reading._reenter(lease, 0)
+        return reading
+    return lock._land(claim, (want.field, owner))

@@ -10,6 +10,7 @@ from typing import Unpack
 from aiolocks.arguments import UNSET
 from aiolocks.clock import now
 from aiolocks.engine.attempt import Owner
+from aiolocks.engine.group_hold import give_back
 from aiolocks.engine.hold import Hold
 from aiolocks.engine.ledger import Key
 from aiolocks.errors import LockTimeoutError
@@ -80,12 +81,20 @@ class Composite(Lock):
             return again
         patience = engine.ledger.asking[key] = Patience(again, engine.loop.create_future())
         try:
-            return await self._assemble(key, patience, lease, at_least or self._at_least)
+            hold = await self._assemble(key, patience, lease)
         finally:
             del engine.ledger.asking[key]
             patience.future.cancel()
+        # Only now, so that a member which the caller already held is left as it was if the rest are busy.
+        if at_least := at_least or self._at_least:
+            try:
+                await hold._settle(hold._reserve(at_least))
+            except BaseException:
+                give_back([hold])
+                raise
+        return hold
 
-    async def _assemble(self, key: Key, patience: Patience, lease: Term, at_least: float) -> Hold:
+    async def _assemble(self, key: Key, patience: Patience, lease: Term) -> Hold:
         raise NotImplementedError
 
     def _busy(self, error: LockTimeoutError) -> LockTimeoutError:

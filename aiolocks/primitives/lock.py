@@ -189,5 +189,5 @@ class Lock(Holdable):
         whom = "its caller, and is not reentrant" if hold else "another, and its caller is already waiting"
         raise LockTimeoutError(f"{self.name!r} is held by {whom}", self.name, (await self.info()).holders[:5])
 
-    def _bid(self, owner: Owner, wait: float | None, lease: Term, at_least: float) -> Bid:
-        return TaskBid(self._obtain(owner, wait, lease, at_least))
+    def _bid(self, owner: Owner, wait: float | None, lease: Term) -> Bid:
+        return TaskBid(self._obtain(owner, wait, lease, 0))

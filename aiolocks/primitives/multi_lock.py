@@ -55,15 +55,15 @@ class MultiLock(Composite):
     async def _force_release(self) -> bool:
         return any(await asyncio.gather(*(member._force_release() for member in self._members)))
 
-    async def _assemble(self, key: Key, patience: Patience, lease: Term, at_least: float) -> Hold:
+    async def _assemble(self, key: Key, patience: Patience, lease: Term) -> Hold:
         lead, stale_since = None, 0.0
         while True:
             parts: list[Hold] = []
             try:
                 if lead is None:
-                    await self._take_together(parts, key, lease, at_least)
+                    await self._take_together(parts, key, lease)
                 else:
-                    await self._take_in_turn(parts, lead, key, patience, lease, at_least)
+                    await self._take_in_turn(parts, lead, key, patience, lease)
                 if len(parts) == len(self._members) and not any(part.lost for part in parts):
                     engine = self._home.engine()
                     hold = MultiHold(engine, self.name, parts, key, self._table(engine), self._stops)
@@ -81,17 +81,17 @@ class MultiLock(Composite):
                 # held for long, wait for that one with empty hands.
                 lead = self._members[0] if lead is None else self._order(lead)[len(parts)]
                 patience.grow()
-                patience.has_queued = True
+                patience.has_queued, stale_since = True, 0.0
             finally:
                 give_back(parts)
 
     def _order(self, lead: Lock) -> list[Lock]:
         return [lead, *(member for member in self._members if member is not lead)]
 
-    async def _take_together(self, parts: list[Hold], key: Key, lease: Term, at_least: float) -> None:
+    async def _take_together(self, parts: list[Hold], key: Key, lease: Term) -> None:
         bids: list[Bid] = []
         try:
-            bids.extend(member._bid(key[1], 0, lease, at_least) for member in self._members)
+            bids.extend(member._bid(key[1], 0, lease) for member in self._members)
             while bids:  # the last to be asked is the last to be answered, so this waits once
                 await bids[-1].future
                 if (part := bids.pop().take()) is not None:
@@ -101,12 +101,12 @@ class MultiLock(Composite):
                 bid.abandon()
 
     async def _take_in_turn(
-        self, parts: list[Hold], lead: Lock, key: Key, patience: Patience, lease: Term, at_least: float
+        self, parts: list[Hold], lead: Lock, key: Key, patience: Patience, lease: Term
     ) -> None:
         members = self._order(lead)
         for member in members:
             wait = patience.brief() if parts else patience.left()
-            parts.append(await member._obtain(key[1], wait, lease, at_least))
+            parts.append(await member._obtain(key[1], wait, lease, 0))
         # A fixed lease starts when the caller gets in.
         leases = [member._lease if lease is UNSET else lease for member in members]
         for outcome in [

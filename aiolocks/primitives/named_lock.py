@@ -115,11 +115,11 @@ class NamedLock(Lock):
         hold = table[key] = ClaimHold(claim, key, table, self._stops)
         return hold
 
-    def _bid(self, owner: Owner, wait: float | None, lease: Term, at_least: float) -> Bid:
+    def _bid(self, owner: Owner, wait: float | None, lease: Term) -> Bid:
         engine, key = self._home.engine(), (self._subject, owner)
         if not self._is_new(engine, key):
-            return super()._bid(owner, wait, lease, at_least)
-        return _ClaimBid(self, key, self._attempt(engine, owner, wait, lease, at_least))
+            return super()._bid(owner, wait, lease)
+        return _ClaimBid(self, key, self._attempt(engine, owner, wait, lease, 0))
 
 
 class _ClaimBid:

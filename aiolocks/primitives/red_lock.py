@@ -113,8 +113,8 @@ class RedLock(Composite):
                 f"Two members of the RedLock {self.name!r} are one server under two names", self.name
             )
 
-    async def _assemble(self, key: Key, patience: Patience, lease: Term, at_least: float) -> Hold:
-        seats = Seats(self._members, key, at_least)
+    async def _assemble(self, key: Key, patience: Patience, lease: Term) -> Hold:
+        seats = Seats(self._members, key)
         lead: NamedLock | None = None  # the member that it queues for
         try:
             while True:

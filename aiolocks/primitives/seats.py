@@ -29,8 +29,8 @@ _WIDEN_WAIT = 5.0
 class Seats:
     """Each member is in `bids`, `parts` or `errors`, or has not been asked."""
 
-    def __init__(self, members: Sequence[NamedLock], key: Key, at_least: float) -> None:
-        self.members, self._owner, self._at_least = members, key[1], at_least
+    def __init__(self, members: Sequence[NamedLock], key: Key) -> None:
+        self.members, self._owner = members, key[1]
         self.quorum = len(members) // 2 + 1
         self.bids: dict[NamedLock, Bid] = {}
         self.parts: dict[NamedLock, Hold] = {}
@@ -42,7 +42,7 @@ class Seats:
     def bid(self, member: NamedLock, wait: float | None, lease: Term) -> None:
         self.errors.pop(member, None)
         try:
-            bid = self.bids[member] = member._bid(self._owner, wait, lease, self._at_least)
+            bid = self.bids[member] = member._bid(self._owner, wait, lease)
         except LockError as error:
             self.errors[member] = error
         else:
@@ -121,6 +121,9 @@ class QuorumHold(GroupHold):
 
     def _spare(self) -> int:
         return len(self._parts) - self._seats.quorum
+
+    def _may_linger(self) -> int:
+        return len(self._seats.members) - self._seats.quorum
 
     def _seat_changed(self, member: NamedLock) -> None:
         if (part := self._seats.parts.get(member)) is None:

@@ -1,5 +1,5 @@
 -- Change a held claim. Safe to repeat. Replies with the time it has left, or 0 if it is not held.
---   'extend'   hold for at least `value` from now; 'announce' also tells its client
+--   'extend'   hold for at least `value` from now, as does 'reserve'; 'announce' also tells its client
 --   'detach'   hold for exactly `value`, until adopted
 --   'token'    raise its token to `value`, and give it `label` if there is one
 local change, value, label = ARGV[3], ARGV[4], ARGV[5]

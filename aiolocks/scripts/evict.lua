@@ -19,8 +19,8 @@ end
 if target then
   evict(target, 'released')
 else
-  while r.held > 0 and spend(r) do evict(r.first, 'forced') end
-  if r.unsettled then result = '2' end
+  for _ = 1, math.min(r.held, budget) do evict(r.first, 'forced') end
+  if r.held > 0 then return save(remember(id, '2')) end
 end
 settle(r)
 return save(remember(id, result))

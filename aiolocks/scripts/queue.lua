@@ -32,28 +32,28 @@ local function find_live(r, claim_id)
   return claim
 end
 
--- Drop lapsed holders. `soonest` is never later than any deadline before `cursor`, or than any at all
--- between passes, so the holders are read only when one may have lapsed.
+-- Drop lapsed holders, in a pass that may take several scripts. `soonest` is never later than any deadline
+-- before `cursor`, or than any at all between passes, so the holders are read only when one may have lapsed.
 local function reap(r)
-  while true do
-    if r.cursor == NONE or r.cursor == r.turn then
-      r.cursor = NONE
-      if now < r.soonest then return end
-      r.cursor, r.soonest = r.first, NEVER
-    elseif spend(r) then
-      local claim = find(r, r.cursor)
-      r.cursor = after(r, claim)
-      if claim.deadline <= now then remove(r, claim) else r.soonest = math.min(r.soonest, claim.deadline) end
-    else
-      return
-    end
-    r.dirty = true
+  if r.reaped or r.cursor == NONE and now < r.soonest then return end
+  r.reaped, r.dirty = true, true
+  if r.cursor == NONE or r.held <= budget then r.cursor, r.soonest = r.first, NEVER end
+  -- However old the pass is, what is said to be held has at least one live holder.
+  while r.held > 0 and find(r, r.first).deadline <= now do
+    if not spend(r) then return end
+    remove(r, find(r, r.first))
   end
+  while r.cursor ~= NONE and r.cursor ~= r.turn do
+    if not spend(r) then return end
+    local claim = find(r, r.cursor)
+    r.cursor = after(r, claim)
+    if claim.deadline <= now then remove(r, claim) else r.soonest = math.min(r.soonest, claim.deadline) end
+  end
+  r.cursor = NONE
 end
 
 -- Grant from the head of the queue while weight fits.
 local function settle(r)
-  local reaped = false
   while r.turn ~= NONE do
     local claim = find(r, r.turn)
     local dead = claim.state == LISTENING and not route(client_of(claim.id))
@@ -67,11 +67,10 @@ local function settle(r)
       touch(r, claim).state, claim.token, claim.since = OFFERED, next_token(), format(WHOLE, now)
       count_granted(r, claim)
       tell(claim.id, claim.token)
-    elseif reaped then
-      return
     else
-      reaped = true
+      local used = r.used
       reap(r)
+      if r.used == used then return end
     end
   end
 end
