@@ -126,15 +126,16 @@ class Claim:
         engine = self.engine
         plain = self.terms.renews and not self.at_least and self.want.field[:1] != layout.COUNTING
         link, left = engine.router.links[self.want.bucket], self.valid_until - now()
-        engine.watchdog.confirm(self)
         if plain and self.trust is not None and self.trust is link.trust and left > engine.waiting.lease / 2:
             # The kernel has the confirmation before the asker's code runs, in case that blocks the loop.
             # If the hold is short, it shares a packet with the release.
+            engine.watchdog.confirm(self, WRITE)
             link.flush(lazily=left > WAITING_TERM / 2)
             self._enter(token, self.valid_until)
         else:
             self.state = CONFIRMING
             engine.watchdog.unwatch(self)
+            engine.watchdog.confirm(self, GRANT)
 
     def _enter(self, token: int, valid_until: float) -> None:
         assert self.asker is not None
@@ -279,5 +280,5 @@ class Claim:
             asked.callback = None
             self.stray = asked.copies > 1
         if asked is None or asked.copies:
-            Release(self, outcome, linger, overtakes=asked is not None)
+            Release(self, outcome, linger, asked)
         self.forget()

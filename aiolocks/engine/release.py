@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 from aiolocks.clock import now
 from aiolocks.errors import UnavailableError
 from aiolocks.link.request import RELEASE, Request
-from aiolocks.link.wire import Command
 from aiolocks.scripts import layout, registry
 
 if TYPE_CHECKING:
@@ -21,34 +20,25 @@ log = logging.getLogger("aiolocks")
 class Release:
     """Sees a release through, for as long as the claim could otherwise stay."""
 
-    __slots__ = ("claim", "give_up_at", "outcome", "overtakes", "telling")
+    __slots__ = ("claim", "give_up_at", "outcome", "telling")
 
     def __init__(
-        self, claim: Claim, outcome: asyncio.Future[bool] | None, linger: bool, overtakes: bool
+        self, claim: Claim, outcome: asyncio.Future[bool] | None, linger: bool, unanswered: Request | None
     ) -> None:
-        self.claim, self.outcome, self.overtakes = claim, outcome, overtakes
+        """`unanswered` is the claim's acquire, if that may yet arrive."""
+        self.claim, self.outcome = claim, outcome
         self.give_up_at = 0.0
         router, want = claim.engine.router, claim.want
         # Finding nothing proves a loss only if the server could have been asked while it was held.
         self.telling = router.links[want.bucket].wire is not None
-        command: Command = (
-            b"EVALSHA",
-            registry.RELEASE,
-            b"1",
-            router.keys[want.bucket],
-            want.field,
-            claim.id,
-        )
+        plain = (b"EVALSHA", registry.RELEASE, b"1", router.keys[want.bucket], want.field, claim.id)
+        request = Request(want.bucket, plain, RELEASE, self._answered)
         if claim.passes or claim.stray or claim.at_least:
             at_least = layout.micros(claim.at_least if linger else 0)
-            command += (claim.token if claim.passes else 0, at_least, int(claim.stray))
-        self._send(command)
-
-    def _send(self, command: Command) -> None:
-        request = Request(self.claim.want.bucket, command, RELEASE, self._answered)
-        if self.overtakes:  # on a new connection it may get there before the acquire that it cancels
-            request.again = lambda: (*command[:6], 0, 0, 1)
-        self.claim.engine.router.send(request)
+            request.command += (claim.token if claim.passes else 0, at_least, int(claim.stray))
+        if unanswered is not None:
+            request.elsewhere = unanswered.wire, (*plain, 0, 0, 1)
+        router.send(request)
 
     def _answered(self, request: Request, reply: Any) -> None:
         claim, outcome, self.outcome = self.claim, self.outcome, None
@@ -57,11 +47,12 @@ class Release:
         elif isinstance(reply, Exception):
             if outcome is not None:
                 log.warning(
-                    "%r could not be released, and may stay taken for its lease: %s", claim.want.name, reply
+                    "%r could not be released, and may stay for its lease: %s", claim.want.name, reply
                 )
             self.give_up_at = self.give_up_at or now() + claim.terms.lease
             if type(reply) is UnavailableError and now() < self.give_up_at:
-                self._send(request.command)
+                request.callback = self._answered
+                claim.engine.router.send(request)
         if outcome is not None and not outcome.done():
             gone = reply == 0 and self.telling and request.copies == 1 and now() < claim.valid_until
             outcome.set_result(not gone)

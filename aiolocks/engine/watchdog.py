@@ -76,11 +76,11 @@ class Watchdog:
         """If a relayed claim is held for long, let the server know its latest holder and token."""
         self._relabels.append(claim)
 
-    def confirm(self, claim: Claim) -> None:
+    def confirm(self, claim: Claim, kind: int) -> None:
         """Raise an offered claim to its full term."""
         claim.renewing = claim.terms
         term = claim.first_term() if claim.at_least else claim.terms.packed
-        self._send(registry.RENEW, [claim], [claim.want.field, claim.id, term])
+        self._send(registry.RENEW, kind, [claim], [claim.want.field, claim.id, term])
 
     def tick(self) -> None:
         if now() >= self._armed_for:  # the loop's own clock stands still while the machine sleeps
@@ -178,11 +178,11 @@ class Watchdog:
         for claim in claims:
             assert claim.renewing is not None
             arguments += claim.want.field, claim.id, claim.renewing.packed
-        self._send(script, claims, arguments)
+        self._send(script, WRITE if script is registry.RENEW else GRANT, claims, arguments)
 
-    def _send(self, script: bytes, claims: list[Claim], arguments: list[bytes]) -> None:
+    def _send(self, script: bytes, kind: int, claims: list[Claim], arguments: list[bytes]) -> None:
         router, bucket = self._engine.router, claims[0].want.bucket
-        kind, handler = (WRITE, self._renewed) if script is registry.RENEW else (GRANT, self._refreshed)
+        handler = self._renewed if script is registry.RENEW else self._refreshed
         command = (b"EVALSHA", script, b"1", router.keys[bucket], *arguments)
         router.send(Request(bucket, command, kind, partial(handler, claims)))
 

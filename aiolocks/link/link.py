@@ -28,7 +28,7 @@ from aiolocks.scripts.layout import RESEND_LIMIT
 
 log = logging.getLogger("aiolocks")
 
-FAILOVER_GRACE = 0.5  # for holders to hear of a new primary before it grants
+FAILOVER_GRACE = 0.3  # for holders to hear of a new primary before it grants
 _ENOUGH = 64  # requests for the server to start on while more are being made, if no WAIT is to follow
 _OWN = -1  # the bucket of a request that belongs to one connection, and is never sent again
 _ASKING = pack_command(("ASKING",))
@@ -96,7 +96,8 @@ class Link:
 
     def flush(self, lazily: bool = False) -> None:
         """Write what is queued. With `lazily`, a lone request may go with the next write: see Wire.write."""
-        if self.wire is None or not self._outbox:
+        wire = self.wire
+        if wire is None or not self._outbox:
             self._connect_soon()
             return
         batch, self._outbox = self._outbox, []
@@ -109,14 +110,14 @@ class Link:
             if self._grace_until and request.kind == GRANT:
                 self._gated.append(request)
                 continue
-            if request.copies and request.again is not None:
-                request.command = request.again()
+            if request.elsewhere is not None and request.elsewhere[0] is not wire:
+                request.command = request.elsewhere[1]
             if request.asking:
                 data.append(_ASKING)
                 self._flight.append(Request(_OWN, (), READ, None))
             data.append(pack_command(request.command))
             request.copies += 1
-            request.sent_at = sent_at
+            request.sent_at, request.wire = sent_at, wire
             writes = writes or request.kind != READ
             self._flight.append(request)
         if writes and self.confirmations:
@@ -125,7 +126,7 @@ class Link:
             self._flight.append(Request(_OWN, (), READ, self._waited))
             self._waits += 1
         if data:
-            self.wire.write(b"".join(data), lazily and len(batch) == 1)
+            wire.write(b"".join(data), lazily and len(batch) == 1)
 
     def _receive(self, reply: Any) -> None:
         request = self._flight.popleft()
@@ -185,6 +186,7 @@ class Link:
         if seconds > 0:
             self._grace_until = max(self._grace_until, now() + seconds)
             self.trust = None
+            self._loop.call_later(seconds + 0.002, self.tick)
 
     def drain(self) -> None:
         if self.wire is not None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, Final
 
-from aiolocks.link.wire import Command
+from aiolocks.link.wire import Command, Wire
 
 # How a request is treated where replicas must confirm, or a server has just started.
 READ: Final = 0  # answered at once
@@ -20,10 +20,13 @@ class Request:
     `callback(request, reply)` is called once, with an exception for a reply if it failed.
     """
 
-    __slots__ = ("again", "asking", "born", "bucket", "callback", "command", "copies", "kind", "sent_at")
+    __slots__ = (
+        "asking", "born", "bucket", "callback", "command", "copies", "elsewhere", "kind", "sent_at", "wire",
+    )  # fmt: skip
 
     born: float  # on the link's clock, which stands still while the loop does
     sent_at: float  # of the last copy
+    wire: Wire  # of the last copy
 
     def __init__(
         self, bucket: int, command: Command, kind: int, callback: Callable[[Request, Any], None] | None
@@ -34,7 +37,8 @@ class Request:
         self.callback = callback
         self.copies = 0
         self.asking = False  # follows a cluster's ASK
-        self.again: Callable[[], Command] | None = None  # makes the command for later copies
+        # What to send instead on any connection but this one, where it might overtake an earlier request.
+        self.elsewhere: tuple[Wire, Command] | None = None
 
     def answer(self, reply: Any) -> None:
         callback, self.callback = self.callback, None

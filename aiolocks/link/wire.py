@@ -67,7 +67,7 @@ class Wire(asyncio.BufferedProtocol):
     def _start(self) -> None:
         self._connection._writer = None  # ours to close from here on
         self._parser: Any = hiredis.Reader()
-        self._buffer = bytearray(65536)
+        self._buffer = memoryview(bytearray(65536))  # TLS fills slices of it, which must not be copies
         self._transport = self._writer.transport
         self._transport.set_protocol(self)
         self._socket = self._transport.get_extra_info("socket")
@@ -89,7 +89,7 @@ class Wire(asyncio.BufferedProtocol):
         self._corked = corked
         self._socket.setsockopt(socket.IPPROTO_TCP, _TCP_CORK, corked)
 
-    def get_buffer(self, sizehint: int) -> bytearray:
+    def get_buffer(self, sizehint: int) -> memoryview:
         return self._buffer
 
     def buffer_updated(self, nbytes: int) -> None:
