@@ -1,7 +1,8 @@
-"""What worker processes run. Each says "ready", and those that loop stop at the parent's next word."""
+"""What worker processes run."""
 
 import asyncio
 import random
+from functools import partial
 
 import redis.asyncio
 
@@ -11,12 +12,8 @@ from tests.rig.workers import receive, send
 ACCOUNTS = [f"account:{number}" for number in range(10)]
 
 
-def shared_by_all(client):
-    return {"readers": client.read_write_lock("doc").read, "permits": client.semaphore("pool", 5)}
-
-
 async def _loop_until_told(*steps):
-    """Give how many times each step ran."""
+    """Say "ready", repeat each step until the parent's next word, and give how many times each ran."""
     stop = asyncio.create_task(receive())
 
     async def repeat(step):
@@ -30,18 +27,19 @@ async def _loop_until_told(*steps):
     return await asyncio.gather(*map(repeat, steps))
 
 
-async def overlap(url, options, kind):
-    """Keep it always in use, and record in a plain key how many are inside."""
+async def overlap(url, options):
+    """Keep a read lock and a semaphore always in use, and record in plain keys how many are inside."""
     async with Client(url, **options) as client, redis.asyncio.from_url(url) as store:
-        inside = f"{options['namespace']}-inside"
 
-        async def step():
-            async with shared_by_all(client)[kind]:
+        async def use(thing):
+            inside = f"{options['namespace']}-inside-{thing.name}"
+            async with thing:
                 await store.incr(inside)
-                await asyncio.sleep(random.uniform(0.02, 0.04))
+                await asyncio.sleep(random.uniform(0.04, 0.08))
                 await store.decr(inside)
 
-        return await _loop_until_told(*[step] * 4)
+        things = [client.read_write_lock("doc").read, client.semaphore("pool", 5)]
+        return await _loop_until_told(*(partial(use, thing) for thing in things * 4))
 
 
 async def hold_for_ever(url, options):
@@ -65,7 +63,7 @@ async def wait_on_latch(url, options, count):
 
 
 async def bank(url, options, seed, transfers):
-    """Make transfers in 3 tasks, while 2 more rewrite single accounts."""
+    """Make transfers in 4 tasks, while 2 more rewrite single accounts."""
     chance, ledger = random.Random(seed), f"{options['namespace']}-ledger"
     async with Client(url, **options) as client, redis.asyncio.from_url(url) as store:
 
@@ -86,8 +84,10 @@ async def bank(url, options, seed, transfers):
                 await rewrite({name: 0})
                 await asyncio.sleep(0.002)
 
-        traffic = asyncio.create_task(_loop_until_told(touch, touch))
+        await client.latch("start").count_down()
         await client.latch("start").wait()
-        await asyncio.gather(*(transfer() for _ in range(3)))
+        traffic = asyncio.create_task(_loop_until_told(touch, touch))
+        await asyncio.sleep(0)
+        await asyncio.gather(*(transfer() for _ in range(4)))
         send("finished")
         return await traffic

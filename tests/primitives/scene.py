@@ -1,6 +1,7 @@
 """Tasks that hold things, and ways to see where they stand."""
 
 import asyncio
+import itertools
 import time
 
 from aiolocks.scripts import layout
@@ -84,6 +85,14 @@ def stored(server, namespace):
     for key in layout.bucket_keys(namespace):
         pipeline.hkeys(key)
     return [field for fields in pipeline.execute() for field in fields if field != b"#"]
+
+
+def neighbours(kind, count):
+    """Names in one bucket, too long for Redis to keep it compact and scan it in one piece."""
+    names = (f"{'long ' * 20}{number}" for number in itertools.count())
+    return list(
+        itertools.islice((n for n in names if layout.bucket_of(layout.field_of(kind, n)) == 0), count)
+    )
 
 
 def running(script):

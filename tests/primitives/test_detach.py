@@ -68,6 +68,16 @@ async def test_of_several_adopters_one_gets_it(basic_backend, connect, make):
     assert await standing(make(client)) == (0, 0)
 
 
+async def test_a_reader_that_adopts_a_read_lock_has_two_to_release(basic_backend, connect):
+    client = connect()
+    read = client.read_write_lock("doc").read
+    async with read:
+        await client.adopt(await detached(connect().read_write_lock("doc").read))
+        await read.release()
+        assert (read.owned(), await read.locked()) == (True, True)
+    assert not await read.locked()
+
+
 async def test_a_ticket_that_nobody_adopts_lapses_unrenewed(basic_backend, connect):
     client = connect()
     ticket = await detached(client.lock("job"), 0.3)

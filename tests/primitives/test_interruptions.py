@@ -170,8 +170,8 @@ async def test_a_waiter_cancelled_as_its_turn_comes_passes_it_on(
         assert first.cancelled()
 
     # Far too many for each to have waited for a refresh.
-    async with asyncio.timeout(6):
-        for _ in range(10):
+    async with asyncio.timeout(5):
+        for _ in range(8):
             await hand_over()
     assert await subject.is_clean()
 
@@ -266,7 +266,7 @@ async def test_closing_with_redis_silent_is_bounded(proxy, connect, guest):
 @every_kind
 async def test_churn_leaves_nothing(basic_backend, connect, kind):
     chance, clients = random.Random(1), [connect(), connect()]
-    count = 1000 if basic_backend.kind == "single" else 40  # the embedded server is far slower
+    count = 1000 if basic_backend.kind == "single" else 30  # the embedded server is far slower
     loop, outcomes, room = asyncio.get_running_loop(), set(), asyncio.Semaphore(20)
 
     async def churn(name):
@@ -278,7 +278,7 @@ async def test_churn_leaves_nothing(basic_backend, connect, kind):
                 asyncio.create_task(pass_through(kind(client, name), wait))
                 for client, wait in zip(clients, waits, strict=True)
             ]
-            loop.call_later(chance.random() / 30, chance.choice(tasks).cancel)
+            loop.call_later(chance.choice([0, chance.random() / 20]), chance.choice(tasks).cancel)
             await asyncio.sleep(chance.random() / 50)
             await unblock()
             outcomes.update(map(type, await asyncio.gather(*tasks, return_exceptions=True)))

@@ -3,7 +3,8 @@ import asyncio
 import pytest
 
 from aiolocks import LatchAbortedError, LockError, LockTimeoutError
-from tests.primitives.scene import queued, soon, standing
+from aiolocks.scripts import layout
+from tests.primitives.scene import neighbours, queued, soon, standing
 
 
 async def test_it_opens_for_everyone_at_zero(backend, connect, background):
@@ -35,13 +36,14 @@ async def test_abort_reaches_present_and_late_waiters(backend, connect, backgrou
         assert (raised.value.name, raised.value.reason) == ("import", "shard 2 failed")
 
 
-@pytest.mark.parametrize("reason", ["", "open", "deleted", "a=b 1:c\n\0%s ü 🔒"])
-async def test_any_reason_arrives_as_it_was_given(basic_backend, connect, reason):
+async def test_any_reason_arrives_as_it_was_given(basic_backend, connect):
     latch = connect().latch("import")
-    await latch.abort(reason)
-    with pytest.raises(LatchAbortedError) as raised:
-        await latch.wait(0)
-    assert raised.value.reason == reason
+    for reason in ("", "open", "deleted", "a=b 1:c\n\0%s ü 🔒"):
+        await latch.try_set_count(1)
+        await latch.abort(reason)
+        with pytest.raises(LatchAbortedError) as raised:
+            await latch.wait(0)
+        assert raised.value.reason == reason
 
 
 async def test_a_timeout_leaves_no_waiter(basic_backend, connect):
@@ -87,12 +89,12 @@ async def test_a_key_counts_once_in_each_round(basic_backend, connect):
         await ending()
 
 
-async def test_latches_do_not_share_keys(basic_backend, connect):
+async def test_latches_in_one_bucket_do_not_share_keys(basic_backend, connect):
     client = connect()
-    latches = [client.latch(f"import-{number}") for number in range(40)]  # some share a bucket
-    await asyncio.gather(*(latch.try_set_count(2) for latch in latches))
-    await asyncio.gather(*(latch.count_down(key="shard") for latch in latches))
-    assert await asyncio.gather(*(latch.count() for latch in latches)) == [1] * 40
+    for latch in map(client.latch, neighbours(layout.LATCH, 2)):
+        await latch.try_set_count(2)
+        await latch.count_down(key="shard")
+        assert await latch.count() == 1
 
 
 async def test_a_waiter_sees_the_opening_though_it_is_armed_again_at_once(basic_backend, connect, background):

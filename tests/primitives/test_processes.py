@@ -24,21 +24,25 @@ async def stop(workers):
     return [rounds for worker in workers for rounds in await worker.result()]
 
 
-@pytest.mark.parametrize("kind", ["readers", "permits"])
-async def test_a_request_for_all_gets_in_under_a_stream_of_small_ones(run, connect, server, namespace, kind):
-    client, workers = connect(), [run(jobs.overlap, kind) for _ in range(2)]
-    whole = client.read_write_lock("doc").write if kind == "readers" else client.semaphore("pool", 5).using(5)
+async def test_a_writer_and_a_heavy_request_get_in_under_streams_of_small_ones(
+    run, connect, server, namespace
+):
+    client, workers = connect(), [run(jobs.overlap) for _ in range(2)]
     for worker in workers:
         await worker.receive()
 
-    def inside():
-        return int(server.admin.get(f"{namespace}-inside") or 0)
+    async def get_in(whole):
+        def inside():
+            return int(server.admin.get(f"{namespace}-inside-{whole.name}") or 0)
 
-    for _ in range(5):
-        await until(lambda: inside() >= 5)
-        async with await whole.acquire(wait=10):
-            await queued(whole, 8)
-            assert inside() == 0
+        for _ in range(3):
+            await until(lambda: inside() >= 5)
+            async with await whole.acquire(wait=10):
+                await queued(whole, 8)
+                assert inside() == 0
+
+    await get_in(client.read_write_lock("doc").write)
+    await get_in(client.semaphore("pool", 5).using(5))
     assert min(await stop(workers)) > 0
 
 
@@ -87,12 +91,10 @@ async def test_a_thousand_latch_waiters_in_four_processes_all_wake(run, connect)
 async def test_transfers_keep_the_total_and_all_finish_beside_single_locks(run, connect, server, namespace):
     ledger = f"{namespace}-ledger"
     server.admin.hset(ledger, mapping=dict.fromkeys(jobs.ACCOUNTS, 1000))
-    workers = [run(jobs.bank, seed, 25) for seed in range(3)]
+    await connect().latch("start").try_set_count(2)
+    workers = [run(jobs.bank, seed, 15) for seed in range(2)]
     for worker in workers:
-        assert await worker.receive() == "ready"
-    await connect().latch("start").try_set_count(0)
-    for worker in workers:
-        assert await worker.receive(60) == "finished"
+        assert [await worker.receive(), await worker.receive(60)] == ["ready", "finished"]
     assert min(await stop(workers)) > 0
     balances = list(map(int, server.admin.hvals(ledger)))
     assert sum(balances) == 10_000

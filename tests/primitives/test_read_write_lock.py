@@ -141,12 +141,12 @@ async def test_a_writer_that_was_evicted_cannot_downgrade(basic_backend, connect
 
 
 @exclusive
-@pytest.mark.parametrize("wait", [0, 60, None])
-async def test_an_upgrade_raises_at_once(basic_backend, connect, exclusive, wait):
+async def test_an_upgrade_raises_at_once(basic_backend, connect, exclusive):
     client = connect()
     async with client.read_write_lock("doc").read as hold:
-        with pytest.raises(DeadlockError, match="read"):
-            await soon(exclusive(client).try_lock(wait))
+        for wait in (0, 60, None):
+            with pytest.raises(DeadlockError, match="read"):
+                await soon(exclusive(client).try_lock(wait))
         assert not hold.lost
         assert await standing(exclusive(client)) == (1, 0)
 
@@ -176,7 +176,7 @@ async def test_each_readers_lease_is_its_own(basic_backend, connect, leases):
     async def only_the_long_one_is_left():
         return [holder.id for holder in (await docs[60].read.info()).holders] == [holds[60].id]
 
-    await until(only_the_long_one_is_left)
+    await until(only_the_long_one_is_left, every=0.1)
     assert (holds[0.5].lost, holds[60].lost) == (True, False)
     assert not await connect().lock("doc").try_lock()
 

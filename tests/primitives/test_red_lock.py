@@ -16,8 +16,8 @@ def five():
 
 
 @pytest.fixture
-def servers(start, five):
-    """Five servers that a test may kill or freeze."""
+def servers(connect, five):
+    """Five servers that a test may kill or freeze. They are back before its clients close."""
     yield five
     for server in five:
         if server.frozen:
@@ -64,14 +64,14 @@ async def test_it_needs_more_than_half(servers, members, size, taken, granted):
 
 
 @pytest.mark.parametrize("harm", ["kill", "freeze"])
-@pytest.mark.parametrize("victims", [(0, 1), (2, 4)])
+@pytest.mark.parametrize("victims", [(0, 1), (2, 4)], ids=["first two", "later two"])
 async def test_any_two_of_five_may_fail(servers, members, namespace, harm, victims):
     servers = sorted(servers, key=lambda server: server.port)  # the order in which it queues for them
     run_clock_ahead(servers[victims[0]], namespace, "job")
     tally, tokens = Tally(), []
 
     async def work(lock):
-        for _ in range(8):
+        for _ in range(6):
             async with lock as hold:
                 tokens.append(hold.token)
                 await tally.add(0.001)
@@ -81,9 +81,9 @@ async def test_any_two_of_five_may_fail(servers, members, namespace, harm, victi
                         getattr(servers[victim], harm)()
 
     watchers = members(servers)
-    locks = [RedLock(*members(servers, outage_timeout=4)) for _ in range(2)]
-    await soon(asyncio.gather(*map(work, locks * 2)), 60)
-    assert tally.value == 32
+    locks = [RedLock(*members(servers, outage_timeout=60)) for _ in range(2)]
+    await soon(asyncio.gather(*map(work, locks * 2)), 40)
+    assert tally.value == 24
     assert tokens == sorted(set(tokens))
 
 

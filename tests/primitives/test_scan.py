@@ -1,8 +1,7 @@
 import asyncio
-import itertools
 
 from aiolocks.scripts import layout
-from tests.primitives.scene import queued
+from tests.primitives.scene import neighbours, queued
 
 
 async def names(client, *pattern):
@@ -55,9 +54,6 @@ async def test_what_has_ended_is_not_listed(basic_backend, connect):
 
 
 async def test_a_crowded_bucket_is_listed_in_full_and_once(connect):
-    client = connect()
-    candidates = (f"{'long ' * 20}{number}" for number in itertools.count())  # too long for a compact hash
-    in_one = (name for name in candidates if layout.bucket_of(layout.field_of(layout.LOCK, name)) == 0)
-    crowd = list(itertools.islice(in_one, 200))
+    client, crowd = connect(), neighbours(layout.LOCK, 200)
     await asyncio.gather(*(client.lock(name).acquire() for name in crowd))
     assert await names(client) == sorted(crowd)
