@@ -8,11 +8,12 @@ import os
 from typing import NamedTuple
 
 import aiolocks
+from tests.sync import adapter
 
 FULL = os.environ.get("AIOLOCKS_TEST_FULL") == "1"
 
 # A face has `Client`, `MultiLock` and `RedLock`, all of which behave as the asyncio ones do.
-FACES = {"asyncio": aiolocks}
+FACES = {"asyncio": aiolocks, "sync": adapter}
 KINDS = ("lock", "fair_lock", "write_lock", "semaphore", "multi_lock", "red_lock")
 DEPLOYED = ("replicated", "sentinel", "cluster")
 
@@ -35,15 +36,22 @@ def _columns():
         ("write_lock", "sentinel"),
         ("semaphore", "replicated"),
         ("multi_lock", "cluster"),
+        *itertools.product(("lock", "semaphore", "multi_lock", "red_lock"), ["single"], ["sync"]),
+        ("lock", "memory", "sync"),
     ]
 
 
 COLUMNS = list(itertools.starmap(Column, _columns()))
+
+
+def _is_basic(column):
+    return column.backend == "single" or column in (Column("lock", "memory"), Column("fair_lock", "memory"))
+
 
 # Each marker narrows the columns that a test runs on.
 MARKERS = {
     "asyncio_only": ("is about tasks and their cancellation", lambda column: column.face == "asyncio"),
     "locks_only": ("uses what a semaphore lacks", lambda column: column.kind != "semaphore"),
     "one_server": ("needs plain Redis servers, to proxy or load", lambda column: column.backend == "single"),
-    "basic": ("is about the client alone", lambda column: FULL or column.backend not in DEPLOYED),
+    "basic": ("is about the client alone", lambda column: FULL or _is_basic(column)),
 }

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import inspect
 import itertools
+import time
 
 from aiolocks.scripts import registry
 from tests.contract.columns import FACES
@@ -118,6 +119,18 @@ class Kind:
             for key in admin.keys(f"{self.namespace}:*"):
                 admin.delete(key)
 
+    async def queued(self, count):
+        """Wait until there are this many waiters. A Redlock's are spread over its servers."""
+        party = self.client()
+        name = party.lock().name
+        locks = [each.lock(name) for each in party.clients] if self.name == "red_lock" else [party.lock()]
+
+        async def enough():
+            return sum([(await lock.info()).waiter_count for lock in locks]) >= count
+
+        await until(enough, 30, every=0.01)
+        await party.aclose()
+
     async def nothing_left(self, **keywords):
         await nothing_left(self.namespace, *self.places, **keywords)
 
@@ -216,6 +229,13 @@ async def soon(awaitable, seconds=5):
     return task.result()
 
 
+async def take_turns(turns):
+    """Let the loop turn, slowly enough that a reply takes a turn or two and not hundreds."""
+    for _ in range(turns):
+        time.sleep(0.0002)
+        await asyncio.sleep(0)
+
+
 async def cancelled(task):
     """Wait for a task, and say whether it ended by cancellation."""
     with contextlib.suppress(asyncio.CancelledError):
@@ -228,4 +248,5 @@ def runs(*scripts):
     return lambda command: command.name == b"EVALSHA" and command[1] in scripts
 
 
-is_acquire, is_renewal, is_release = runs(registry.ACQUIRE), runs(registry.RENEW), runs(registry.RELEASE)
+is_acquire, is_release = runs(registry.ACQUIRE), runs(registry.RELEASE)
+is_renewal, is_refresh = runs(registry.RENEW), runs(registry.REFRESH)

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import gc
 import itertools
-import time
 
 import anyio
 import pytest
@@ -17,6 +16,7 @@ from tests.contract.kinds import (
     queued,
     side_by_side,
     soon,
+    take_turns,
     try_lock,
     visit,
     waiter,
@@ -30,9 +30,7 @@ basic = pytest.mark.basic
 
 async def cancel_after(task, turns, times):
     """Cancel after so many turns of the loop, unless it has ended by then. Say whether it had not."""
-    for _ in range(turns):
-        time.sleep(0.0002)  # so that a reply takes a turn or two, and not hundreds
-        await asyncio.sleep(0)
+    await take_turns(turns)
     if task.done():
         task.result()
         return False
