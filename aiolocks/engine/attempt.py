@@ -97,7 +97,7 @@ class Attempt:
     def _renew_future(self) -> None:
         """Start over: the grant went bad between its arrival and the caller's waking."""
         self.abandon()
-        self.engine.check_open()
+        self.engine.check_open(self.want.name)
         self.future = self.engine.loop.create_future()
         if self.timer is not None:
             self.timer = self.engine.loop.call_at(self.timer.when(), self._expire)

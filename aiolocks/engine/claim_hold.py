@@ -52,6 +52,7 @@ class ClaimHold(Hold):
             claim.rest()
 
     def _extend(self, lease: float) -> Outcome:
+        self._claim.pass_turn()  # the next local task must not inherit the longer lease
         return self._claim.amend(b"extend", layout.micros(lease))
 
     def _reserve(self, at_least: float) -> Outcome:

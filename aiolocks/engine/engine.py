@@ -58,9 +58,9 @@ class Engine:
     def terms(self, lease: float | None) -> Terms:
         return self.renewed if lease is None else terms_for(lease, False)
 
-    def check_open(self) -> None:
+    def check_open(self, name: str | None = None) -> None:
         if self.serves is None:
-            raise ClosedError("The client is closed. Open it again with `async with client`")
+            raise ClosedError("The client is closed. Open it again with `async with client`", name)
 
     # Requests that are not claims.
 

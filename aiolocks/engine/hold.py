@@ -7,7 +7,7 @@ import enum
 import logging
 import weakref
 from collections.abc import Callable, Mapping
-from types import FrameType, TracebackType
+from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self
 
 from aiolocks import arguments
@@ -46,14 +46,12 @@ class Membership:
 
 
 class Block:
-    """One open `with` statement. `task` is None in a thread, which cannot be cancelled."""
+    """One open `with` statement, entered at `site`. `task` is None in a thread, which cannot be cancelled."""
 
-    __slots__ = ("cancelling", "frame", "hold", "interrupted", "stops", "task")
+    __slots__ = ("cancelling", "hold", "interrupted", "site", "stops", "task")
 
-    def __init__(
-        self, hold: Hold, task: asyncio.Task[Any] | None, frame: FrameType | None, stops: bool
-    ) -> None:
-        self.hold, self.task, self.frame, self.stops = hold, task, frame, stops
+    def __init__(self, hold: Hold, task: asyncio.Task[Any] | None, site: object, stops: bool) -> None:
+        self.hold, self.task, self.site, self.stops = hold, task, site, stops
         self.cancelling = task.cancelling() if task is not None else 0
         self.interrupted = False
         hold._blocks += (self,)
@@ -194,7 +192,7 @@ class Hold:
     async def __aexit__(
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
-        task, bare = asyncio.current_task(), [block for block in self._blocks if block.frame is None]
+        task, bare = asyncio.current_task(), [block for block in self._blocks if block.site is None]
         block = next((block for block in reversed(bare) if block.task is task), bare[-1])
         if (released := block.close(error)) is not None:
             await self._settle(released)

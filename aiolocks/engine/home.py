@@ -50,14 +50,14 @@ class Home:
         )
         _homes.add(self)
 
-    def engine(self) -> Engine:
-        """The engine for a new call."""
+    def engine(self, name: str | None = None) -> Engine:
+        """The engine for a new call about `name`."""
         engine = self.latest
         if engine is not None and engine.serves is asyncio.get_running_loop():
             return engine
         engine = self.existing()
         if engine is not None and (engine.closed_by_user or not engine.task.done()):
-            engine.check_open()
+            engine.check_open(name)
         return self._start()
 
     def existing(self) -> Engine | None:

@@ -25,7 +25,7 @@ class AtomicLong:
         return f"<aiolocks atomic_long {self.name!r}>"
 
     async def get(self) -> int:
-        return (await read_info(self._home.engine(), self._field)).value or 0
+        return (await read_info(self._home.engine(self.name), self._field)).value or 0
 
     async def set(self, value: int) -> None:
         await self._change(b"set", _long(value, "value"))
@@ -45,4 +45,4 @@ class AtomicLong:
         return bool(await self._change(b"delete"))
 
     async def _change(self, change: bytes, *values: int) -> int:
-        return int(await self._home.engine().change(registry.COUNTER, self._field, change, *values))
+        return int(await self._home.engine(self.name).change(registry.COUNTER, self._field, change, *values))

@@ -75,7 +75,7 @@ class Composite(Lock):
     async def _obtain(self, owner: Owner, wait: float | None, lease: Term, at_least: float) -> Hold:
         if lease is UNSET:
             lease = self._lease
-        engine, key = self._home.engine(), (self._subject, owner)
+        engine, key = self._home.engine(self.name), (self._subject, owner)
         again = await self._again(engine, key, wait, lease, at_least)
         if isinstance(again, Hold):
             return again

@@ -36,7 +36,7 @@ class CountingSemaphore:
             Want("counting_semaphore", self._field, weight, self._seed),
             read_wait(wait, None),
         )
-        engine = self._home.engine()
+        engine = self._home.engine(self.name)
         taking = Attempt(engine, want, engine.renewed, seconds, running_task()).claimed()
         claim = await (
             taking if engine.on_event is None else observe(engine, self.name, want.primitive, taking)
@@ -56,7 +56,7 @@ class CountingSemaphore:
 
     async def available(self) -> int:
         """How many permits are free. Below 0 if `add_permits` took more than there were."""
-        value = (await read_info(self._home.engine(), self._field, 0)).value
+        value = (await read_info(self._home.engine(self.name), self._field, 0)).value
         return value if value is not None else 0 if self._seed == layout.NONE else int(self._seed)
 
     @answer
@@ -79,9 +79,11 @@ class CountingSemaphore:
 
     async def info(self) -> Info:
         """The count, and who waits."""
-        return await read_info(self._home.engine(), self._field)
+        return await read_info(self._home.engine(self.name), self._field)
 
     async def _change(self, change: bytes, number: int) -> int:
         return int(
-            await self._home.engine().change(registry.PERMITS, self._field, change, number, self._seed)
+            await self._home.engine(self.name).change(
+                registry.PERMITS, self._field, change, number, self._seed
+            )
         )

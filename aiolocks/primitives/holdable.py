@@ -6,6 +6,7 @@ import asyncio
 import inspect
 import sys
 from collections.abc import Coroutine
+from contextlib import AsyncExitStack
 from types import FrameType, TracebackType
 from typing import Any, Literal, TypeVar
 
@@ -23,6 +24,8 @@ OnLost = Literal["cancel", "finish"]
 Wait = Duration | None | Unset
 Lease = Duration | None | Unset
 Term = float | None | Unset  # a lease that has been checked
+
+_STACK_ENTRY = AsyncExitStack.enter_async_context.__code__
 
 
 def read_wait(wait: Wait, default: float | None | Unset) -> float | None:
@@ -103,7 +106,7 @@ class Holdable:
     def _acquire(self, owner: Owner, wait: float | None, lease: Term) -> Coroutine[Any, Any, Hold]:
         if self._home.on_event is None:
             return self._obtain(owner, wait, lease, self._at_least)
-        engine = self._home.engine()
+        engine = self._home.engine(self.name)
         return observe(engine, self.name, self._primitive, self._obtain(owner, wait, lease, self._at_least))
 
     def _caller(self) -> Owner | None:
@@ -124,8 +127,9 @@ class Holdable:
 
     async def __aenter__(self) -> Hold:
         task, frame = running_task(), sys._getframe(1)
+        site = _wrapper(frame) if frame.f_code is _STACK_ENTRY else frame
         hold = await self._acquire(self._owner or task, self._block_wait(), self._lease)
-        block = Block(hold, task, frame, self._stops)
+        block = Block(hold, task, site, self._stops)
         if (blocks := self._blocks.get(task)) is None:
             self._blocks[task] = [block]
         else:
@@ -137,7 +141,7 @@ class Holdable:
     ) -> None:
         frame = sys._getframe(1)
         blocks = self._blocks.get(asyncio.current_task())
-        if blocks is not None and blocks[-1].frame is frame:
+        if blocks is not None and blocks[-1].site is frame:
             block = blocks.pop()
         else:
             block = self._find_block(frame, blocks or [])
@@ -155,15 +159,15 @@ class Holdable:
         an exit stack or a wrapper ends in another method of the same object.
         """
         wrapper, in_generator = _wrapper(frame), frame.f_code.co_flags & inspect.CO_ASYNC_GENERATOR
-        if len(own) == 1 and not in_generator and _wrapper(own[0].frame) is wrapper:
+        if len(own) == 1 and not in_generator and _wrapper(own[0].site) is wrapper:
             return own[0]  # spares a search of every task's blocks
         everyone = [*(block for blocks in self._blocks.values() for block in blocks), *own][::-1]
         for block in everyone:
-            if block.frame is frame:
+            if block.site is frame:
                 return block
         if wrapper is not None:
             for block in everyone:
-                if _wrapper(block.frame) is wrapper:
+                if _wrapper(block.site) is wrapper:
                     return block
         if own or len(everyone) == 1:
             return everyone[0]
@@ -172,8 +176,12 @@ class Holdable:
         )
 
 
-def _wrapper(frame: FrameType | None) -> object:
-    return frame.f_locals.get("self") if frame is not None else None
+def _wrapper(site: object) -> object:
+    """The object whose method a frame is running. An exit stack is known by the part that `pop_all` moves."""
+    if not isinstance(site, FrameType):
+        return site
+    wrapper = site.f_locals.get("self")
+    return vars(wrapper).get("_exit_callbacks", wrapper) if isinstance(wrapper, AsyncExitStack) else wrapper
 
 
 def running_task() -> asyncio.Task[Any]:

@@ -47,7 +47,7 @@ class Latch:
 
     async def wait(self, wait: Duration | None = None) -> None:
         """Return once it is open. Raises LockTimeoutError, or LatchAbortedError."""
-        seconds, engine = read_wait(wait, None), self._home.engine()
+        seconds, engine = read_wait(wait, None), self._home.engine(self.name)
         waiting = self._wait(engine, seconds)
         await (waiting if engine.on_event is None else observe(engine, self.name, "latch", waiting))
 
@@ -68,12 +68,12 @@ class Latch:
 
     async def count(self) -> int:
         """What is left to count down; 0 for a latch that nobody has set."""
-        return (await self._read(self._home.engine()))[1]
+        return (await self._read(self._home.engine(self.name)))[1]
 
     @answer
     async def exists(self) -> bool:
         """Whether it has been set or aborted, and not deleted or forgotten since."""
-        return (await self._read(self._home.engine()))[0] != b"unset"
+        return (await self._read(self._home.engine(self.name)))[0] != b"unset"
 
     @answer
     async def delete(self) -> bool:
@@ -82,13 +82,13 @@ class Latch:
 
     async def info(self) -> Info:
         """The count, and who waits."""
-        return await read_info(self._home.engine(), self._field)
+        return await read_info(self._home.engine(self.name), self._field)
 
     async def _wait(self, engine: Engine, wait: float | None) -> None:
         state, count, last_ending, outcome = await self._read(engine)
         if state in (b"armed", b"unset"):
             following = last_ending + 1
-            engine.check_open()
+            engine.check_open(self.name)
             want = Want("latch", self._field, b"%d" % following, b"0")
             try:
                 (await Attempt(engine, want, engine.waiting, wait, running_task()).claimed()).end()
@@ -110,5 +110,5 @@ class Latch:
 
     async def _change(self, change: bytes, *value: bytes | int) -> bytes:
         return bytes(
-            await self._home.engine().change(registry.LATCH, self._field, change, self._keep, *value)
+            await self._home.engine(self.name).change(registry.LATCH, self._field, change, self._keep, *value)
         )

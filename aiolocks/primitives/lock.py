@@ -86,6 +86,8 @@ class Lock(Holdable):
         at_least: Duration | None = None,
     ) -> None:
         Holdable.__init__(self, home, primitive, name, wait, lease, owner, on_lost, at_least)
+        if not isinstance(reentrant, bool):
+            raise TypeError(f"reentrant must be True or False, not {reentrant!r}")
         self._subject = subject  # locks with the same subject count re-entry together
         self._reentrant = reentrant
 

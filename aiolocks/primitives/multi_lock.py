@@ -65,7 +65,7 @@ class MultiLock(Composite):
                 else:
                     await self._take_in_turn(parts, lead, key, patience, lease)
                 if len(parts) == len(self._members) and not any(part.lost for part in parts):
-                    engine = self._home.engine()
+                    engine = self._home.engine(self.name)
                     hold = MultiHold(engine, self.name, parts, key, self._table(engine), self._stops)
                     parts = []
                     return hold

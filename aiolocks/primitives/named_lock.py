@@ -36,13 +36,13 @@ class NamedLock(Lock):
         self._want = Want(primitive, field, b"1" if self._shared else _ALL, _ALL, primitive == "lock")
 
     async def info(self) -> Info:
-        return await read_info(self._home.engine(), self._want.field)
+        return await read_info(self._home.engine(self.name), self._want.field)
 
     async def _locked(self) -> bool:
-        return (await read_info(self._home.engine(), self._want.field, 0)).holder_count > 0
+        return (await read_info(self._home.engine(self.name), self._want.field, 0)).holder_count > 0
 
     async def _force_release(self) -> bool:
-        engine, found = self._home.engine(), False
+        engine, found = self._home.engine(self.name), False
         while (result := await engine.change(registry.EVICT, self._want.field)) == b"2":
             found = True
         return found or result == b"1"
@@ -58,7 +58,7 @@ class NamedLock(Lock):
         )
 
     async def _obtain(self, owner: Owner, wait: float | None, lease: Term, at_least: float) -> Hold:
-        engine, key = self._home.engine(), (self._subject, owner)
+        engine, key = self._home.engine(self.name), (self._subject, owner)
         parent: Command = ()
         if not self._is_new(engine, key):
             outcome = await self._among_own(engine, key, wait, lease, at_least)
@@ -80,7 +80,7 @@ class NamedLock(Lock):
         if isinstance(again, Hold):
             return again
         wait = again
-        engine.check_open()
+        engine.check_open(self.name)
         if not self._shared and key in engine.ledger.shared:
             raise DeadlockError(
                 f"{self.name!r} is held for reading by the caller, who would wait for ever to hold it alone. "
@@ -116,7 +116,7 @@ class NamedLock(Lock):
         return hold
 
     def _bid(self, owner: Owner, wait: float | None, lease: Term) -> Bid:
-        engine, key = self._home.engine(), (self._subject, owner)
+        engine, key = self._home.engine(self.name), (self._subject, owner)
         if not self._is_new(engine, key):
             return super()._bid(owner, wait, lease)
         return _ClaimBid(self, key, self._attempt(engine, owner, wait, lease, 0))

@@ -84,27 +84,27 @@ class Semaphore(Holdable):
         claim_id, term = _read_id(hold_id), arguments.term(lease)
         if (hold := self._local(claim_id)) is not None:
             await hold.extend(term)
-        elif not await self._home.engine().amend(
+        elif not await self._home.engine(self.name).amend(
             self._want.field, claim_id, b"announce", layout.micros(term)
         ):
             raise self._no_such_hold(claim_id)
 
     async def available(self) -> int:
         """How many permits are free."""
-        *_, used, limit, _ = await self._home.engine().read(registry.INSPECT, self._want.field, 0)
+        *_, used, limit, _ = await self._home.engine(self.name).read(registry.INSPECT, self._want.field, 0)
         return max(int((self.permits if limit is None else limit) - used), 0)
 
     async def set_permits(self, permits: int | None) -> None:
         """Override the limit for everyone, until it is set to None. Lowering it evicts nobody."""
         change = (b"unset",) if permits is None else (b"set", arguments.integer(permits, "permits", 1))
-        await self._home.engine().change(registry.PERMITS, self._want.field, *change)
+        await self._home.engine(self.name).change(registry.PERMITS, self._want.field, *change)
 
     async def info(self) -> Info:
         """Who holds permits, and who waits."""
-        return await read_info(self._home.engine(), self._want.field)
+        return await read_info(self._home.engine(self.name), self._want.field)
 
     async def _obtain(self, owner: Owner, wait: float | None, lease: Term, at_least: float) -> Hold:
-        engine = self._home.engine()
+        engine = self._home.engine(self.name)
         terms = engine.terms(None if lease is UNSET else lease)
         claim = await Attempt(engine, self._want, terms, wait, owner).claimed()
         return PermitHold(claim, (self._want.field, owner), self._stops)
@@ -120,7 +120,7 @@ class Semaphore(Holdable):
             await next(reversed(engine.ledger.permits[key])).release()
         elif (hold := self._local(claim_id)) is not None:
             await hold.release()
-        elif await self._home.engine().change(registry.EVICT, self._want.field, claim_id) == b"0":
+        elif await self._home.engine(self.name).change(registry.EVICT, self._want.field, claim_id) == b"0":
             raise self._no_such_hold(claim_id)
 
     def _local(self, claim_id: bytes) -> Hold | None:
