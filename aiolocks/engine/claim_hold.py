@@ -41,6 +41,11 @@ class ClaimHold(Hold):
         elif now() >= self._claim.valid_until and self.count:
             self._claim.is_sure()
 
+    def _has_successor(self) -> bool:
+        claim, engine = self._claim, self._engine
+        sure = self._reason is None and engine.serves is not None and now() < claim.valid_until
+        return sure and claim.turn and bool(engine.relay.lines.get(claim.want.field))
+
     def _renews(self) -> bool:
         return self._renewers > 0
 

@@ -231,6 +231,10 @@ class Hold:
             )
         return []
 
+    def _has_successor(self) -> bool:
+        """Whether it is surely held, and a local caller is next in line. Any thread may ask."""
+        return False
+
     def _is_whole(self) -> bool:
         """False if a member has been released by itself, so that re-entry would claim too much."""
         return True

@@ -178,7 +178,8 @@ class Link:
 
     def take_waiting(self) -> list[Request]:
         """Hand back the requests that are not in flight, for routing afresh."""
-        waiting, self._gated, self._outbox = self._gated + self._outbox, [], []
+        waiting, self._gated = self._gated + self._outbox, []
+        self._outbox = [request for request in waiting if request.bucket == _OWN]
         return [request for request in waiting if request.bucket != _OWN]
 
     def hold_back(self, seconds: float) -> None:

@@ -81,14 +81,20 @@ class Guard:
     def _exit(self, entry: _Entry, kind: object, error: BaseException | None, trace: object) -> None:
         if in_loop():  # the garbage collector is closing a generator
             self._end_unheard(entry)
+        elif (block := self._entries.get(entry)) is not None and block.hold._has_successor():
+            # Nothing is left to learn, and the lock will not be free. Not waiting halves the thread switches.
+            post(partial(self._end_quietly, entry))
         else:
             call(partial(self._end, entry, threading.current_thread(), error))
 
     def _end_unheard(self, entry: _Entry) -> None:
         with contextlib.suppress(ClosedError):
-            post(partial(self._end, entry, None, GeneratorExit()))
+            post(partial(self._end_quietly, entry))
 
     # In the loop.
+
+    def _end_quietly(self, entry: _Entry) -> None:
+        self._end(entry, None, GeneratorExit())  # given an error, a block neither raises nor waits
 
     def _end(self, entry: _Entry, thread: object, error: BaseException | None) -> object:
         if not entry.made:  # it was entered by hand, or through an exit stack
@@ -148,7 +154,7 @@ class Hold(Face[engine.Hold], Guard):
     @property
     def count(self) -> int:
         """The depth of re-entry, and 0 once released."""
-        return self._inner.count
+        return call(lambda: self._inner.count)
 
     @property
     def lost(self) -> bool:
