@@ -59,7 +59,7 @@ async def examine(config: Config) -> list[Finding]:
 
 
 def _explain(error: Exception) -> str:
-    return str(error) or "it has not answered"
+    return str(error) or "It has not answered"
 
 
 async def _sentinel(endpoint: Endpoint) -> list[Finding]:
@@ -107,9 +107,12 @@ async def _read_info(wire: Wire, endpoint: Endpoint) -> dict[str, str]:
 async def _check(wire: Wire, link: Link, config: Config, info: dict[str, str]) -> AsyncIterator[Verdict]:
     sharded = info.get("cluster_enabled") == "1" if info else link.probe[1].startswith(link.probe[0])
     try:
-        await handshake.greet(wire, link.endpoint, config, sharded)
+        # With no replicas it leaves WAIT to `_rights`, and so gets as far as eviction.
+        lenient = dataclasses.replace(config, replicas=0) if info else config
+        await handshake.greet(wire, link.endpoint, lenient, sharded)
     except NotReady as error:
         yield "fail", f"It cannot be used: {error}. Give the primary's URL, or --url for every server"
+        return
     except ConfigError as error:
         if info and "role" not in info:  # a Sentinel, of which nothing else can be asked
             raise
@@ -193,7 +196,7 @@ async def _rights(wire: Wire, link: Link, config: Config, sharded: bool) -> Asyn
         others["wait"] = ("WAIT", 0, 1)
     if sharded:
         others |= {f"cluster|{what}": ("CLUSTER", what) for what in ("info", "slots", "myid")}
-        others["asking"] = ("ASKING",)
+        for_scripts["asking"] = ("ASKING",)
     subscribe = "ssubscribe" if sharded else "subscribe"
     others[subscribe] = (subscribe, channel)  # last, for a subscriber can do little else
 

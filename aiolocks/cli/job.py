@@ -23,6 +23,7 @@ from aiolocks.errors import LockLostError
 from aiolocks.primitives.holdable import Holdable, running_task
 
 _GRACE: Final = 2.0  # seconds from TERM to KILL, at most
+_MARGIN: Final = 1.25  # the part above 1 is for KILL to take effect
 _POLL: Final = 0.025
 _FORWARDED: Final = ("HUP", "INT", "QUIT", "TERM", "USR1", "USR2", "ALRM", "TSTP", "WINCH")
 _WANTS_TERMINAL: Final = (signal.SIGTTIN, signal.SIGTTOU)
@@ -54,11 +55,11 @@ async def run(client: Client, guard: Holdable, command: Sequence[str]) -> int:
         await hold.extend(lease)  # after a hand-off, only a waiter's short term is sure so far
         with _sentry() as sentry, contextlib.closing(Job(command, hold, sentry)) as job:
             # When renewals fail, stopping starts early enough to be over before anyone else can enter.
-            while job.alive() and hold.remaining > grace * 1.25:
+            while job.alive() and hold.remaining > grace * _MARGIN:
                 await asyncio.sleep(_POLL)
             if not job.alive():
                 return job.exit_code
-            await job.stop(grace)
+            await job.stop(grace if hold.lost else hold.remaining / _MARGIN)
         hold.check()
         raise LockLostError(f"The hold on {hold.name!r} was given up: it was not renewed in time", hold.name)
 
@@ -114,10 +115,11 @@ class Job:
     def alive(self) -> bool:
         """Attend to what has ended or stopped, and say whether any process of the group remains."""
         with contextlib.suppress(ChildProcessError):
-            while (news := os.waitpid(-self._group, os.WNOHANG | os.WUNTRACED))[0]:
+            while (news := os.waitpid(-1, os.WNOHANG | os.WUNTRACED))[0]:
                 pid, status = news
                 if os.WIFSTOPPED(status):
-                    self._stopped(os.WSTOPSIG(status))
+                    if os.getpgid(pid) == self._group:
+                        self._stopped(os.WSTOPSIG(status))
                 elif pid == self._process.pid:
                     code = self._process.returncode = os.waitstatus_to_exitcode(status)
                     self.exit_code = code if code >= 0 else 128 - code

@@ -21,12 +21,12 @@ class Result(NamedTuple):
 
 
 @pytest.fixture(autouse=True)
-def environment(monkeypatch, tmp_path_factory):
+def environment(monkeypatch, pytestconfig):
     """Names no server, and lets child processes share compiled code: compiling is most of their time."""
     for name in (*SETTINGS, "PYTHONDONTWRITEBYTECODE"):
         monkeypatch.delenv(name, raising=False)
     if sys.dont_write_bytecode:
-        monkeypatch.setenv("PYTHONPYCACHEPREFIX", str(tmp_path_factory.getbasetemp() / "bytecode"))
+        monkeypatch.setenv("PYTHONPYCACHEPREFIX", str(pytestconfig.rootpath / ".pytest_cache" / "bytecode"))
 
 
 @pytest.fixture

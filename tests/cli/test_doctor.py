@@ -126,3 +126,10 @@ def test_each_faulty_shard_is_named(doctor, start):
     code, found = doctor(cluster.target)
     assert code == 1 and len(found["Server"]) == 3 and len(found["fail"]) == 2
     assert all(f":{server.port} may evict" in str(found["fail"]) for server in faulty)
+
+    rights = [*LEAST.split(), "+spublish", "+asking", "+cluster"]
+    for server in cluster.servers:
+        url = as_user(server, rights if server is faulty[0] else [*rights, "+ssubscribe"])
+    assert doctor(url, "--allow-eviction")[1]["fail"] == [
+        "fail  The user lacks ACL rights. Run ACL SETUSER locks +ssubscribe"
+    ]
