@@ -70,16 +70,17 @@ async def test_a_hand_off_is_not_entered_until_a_replica_has_it(pair, connect):
     assert await waiter > hold.token
 
 
-async def test_with_replication_cut_calls_fail_and_a_holder_is_told_before_its_lease_ends(pair, connect):
+async def test_with_replication_cut_calls_fail_and_a_holder_is_told_before_another_enters(pair, connect):
     client = connect(pair, watchdog_lease=2, outage_timeout=2)
-    with pytest.raises(aiolocks.LockLostError):
-        async with client.lock("kept"):
-            pair.cut()
-            await asyncio.Event().wait()
-    assert not await connect(pair, replicas=0).lock("kept").try_lock()
-    for request in (client.lock("order").try_lock(), client.atomic_long("orders").add(1)):
-        with pytest.raises(aiolocks.UnavailableError):
-            await request
+    hold = await client.lock("kept").acquire()
+    pair.cut()
+    refused = asyncio.gather(
+        client.lock("order").try_lock(), client.atomic_long("orders").add(1), return_exceptions=True
+    )
+    async with connect(pair.promote()).lock("kept") as successor:
+        assert hold.lost
+        assert successor.token > hold.token
+    assert [type(error) for error in await refused] == [aiolocks.UnavailableError] * 2
 
 
 async def test_replicas_can_be_demanded_by_number(start, connect):
@@ -101,10 +102,10 @@ async def test_a_replica_that_attaches_later_is_waited_for(own_server, start, co
 
     async def confirmed():
         async with client.lock("order"):
-            return any(map(is_wait, proxy.commands))
+            return next(filter(is_wait, proxy.commands), None)
 
-    await until(confirmed, every=0.1)
-    assert proxy.accepted == 2
+    wait = await until(confirmed, every=0.1)
+    assert (wait[1], wait.connection) == (b"1", 1)
 
 
 @pytest.mark.parametrize("kind", [Replicated, Sentinel, Cluster])

@@ -59,14 +59,18 @@ async def test_a_waiter_in_the_snapshot_is_not_let_in_early(own_server, start, c
 
 
 async def test_the_grace_counts_from_the_end_of_loading(start, connect):
-    server = start(Server("--key-load-delay", 2000, "--loading-process-events-interval-bytes", 1024))
-    server.admin.mset({f"other:{n}": "x" * 20 for n in range(1000)})
+    # Loading takes 2 s, and the server answers after each 2 MB of it.
+    server = start(Server("--key-load-delay", 100_000, "--rdbcompression", "no"))
+    for n in range(20):
+        server.admin.setrange(f"other:{n}", 2**21, "x")
     server.admin.save()
     hold = await connect(server).lock("order").acquire()
     server.kill()
+    restarted = time.monotonic()
     starting = asyncio.create_task(asyncio.to_thread(server.start))
     await until(lambda: server.alive and "Loading RDB" in server.log())
     assert await connect(server, restart_grace=1, outage_timeout=30).lock("order").try_lock()
+    assert time.monotonic() - restarted >= 2 + 1
     assert hold.lost
     await starting
 
