@@ -13,7 +13,7 @@ even_when_full()
 last_token = math.max(last_token, tonumber(used))
 local r = open(field, record)
 local claim = find(r, id)
-if claim and at_least ~= '0' and claim.since + at_least > now then
+if claim and not is_waiting(claim) and at_least ~= '0' and claim.since + at_least > now then
   claim.state = RESTING
   set_deadline(r, claim, claim.since + at_least)
 elseif claim then
