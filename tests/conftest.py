@@ -75,6 +75,7 @@ def loop_errors():
     yield errors
     # An exception that nobody retrieved is reported only when its future is collected.
     gc.collect()
+    gc.freeze()  # or each collection would walk all that pytest keeps of earlier tests
     logging.getLogger("asyncio").removeHandler(handler)
     if errors:
         pytest.fail("The event loop's exception handler was called:\n" + "\n".join(errors), pytrace=False)
