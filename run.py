@@ -43,7 +43,9 @@ def install(extra):
 
 
 def example(name="flash_sale", *arguments):
-    scripts = {path.stem: path for path in (ROOT / "examples").glob("[!_]*.py")}
+    scripts = {
+        path.stem: path for path in (ROOT / "examples").glob("*.py") if b"__main__" in path.read_bytes()
+    }
     script = scripts.get(Path(name).stem)
     if script is None:
         sys.exit(f"There is no example named {name!r}. There are: {', '.join(sorted(scripts))}")
