@@ -252,3 +252,15 @@ async def test_an_exit_stack_releases_from_another_task(kind):
 
     assert hold.count == 0
     await kind.nothing_left()
+
+
+@basic
+async def test_a_bare_release_in_a_cancelled_anyio_scope_is_sent(kind):
+    lock = kind.lock()
+
+    with anyio.CancelScope() as scope:
+        await lock.acquire()
+        scope.cancel()
+        await lock.release()
+
+    await kind.nothing_left()

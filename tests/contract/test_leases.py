@@ -216,3 +216,17 @@ async def test_a_block_with_at_least_needs_an_explicit_wait(kind):
         await visit(kind.lock(at_least=1000))
 
     await kind.nothing_left()
+
+
+@pytest.mark.basic
+@pytest.mark.locks_only
+async def test_at_least_is_in_redis_before_a_waiter_enters_so_a_crash_keeps_it(kind):
+    mine, theirs = kind.lock(), kind.lock(at_least=1000)
+    await mine.acquire()
+    waiting = asyncio.create_task(try_lock(theirs, wait=None))
+    await queued(mine)
+
+    await mine.release()
+
+    assert await soon(waiting)
+    assert max(holder.remaining for holder in (await mine.info()).holders) > 900

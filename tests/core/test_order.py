@@ -235,3 +235,19 @@ async def test_a_waiter_that_lapsed_joins_again_unasked(connect, basic_backend):
     await until(in_a_new_place)
     await holder.release()
     await soon(waiting)
+
+
+async def test_a_waiter_that_blocks_the_loop_on_entry_has_its_whole_lease(connect, server):
+    holder = connect().lock("job")
+
+    async def block():
+        async with connect().lock("job") as hold:
+            time.sleep(3.1)  # longer than a waiter's term
+            hold.check()
+            assert not await holder.try_lock()
+
+    hold = await holder.acquire()
+    blocking = asyncio.create_task(block())
+    await queued(holder)
+    await hold.release()
+    await blocking

@@ -7,7 +7,7 @@ import pytest
 from aiolocks.scripts import registry
 from tests.contract.kinds import is_acquire, is_release, is_renewal, queued, soon, visit, waiter
 from tests.contract.leftovers import client_tasks, nothing_left
-from tests.rig import block_until, until
+from tests.rig import until
 
 pytestmark = pytest.mark.parametrize("method", ["lock", "fair_lock"])
 
@@ -84,19 +84,6 @@ async def test_a_hand_off_admits_the_waiter_on_the_message_alone(connect, proxy,
     with proxy.hold(only="commands"):
         await hold.release()
         assert (await soon(waiting, 2)).token > hold.token
-
-
-async def test_a_hand_off_is_confirmed_even_if_the_waiter_blocks_the_loop(client, connect, proxy, method):
-    hold = await connect().lock("job").acquire()
-
-    async def block():
-        async with getattr(client, method)("job"):
-            block_until(lambda: any(map(is_renewal, tuple(proxy.commands))), 2)
-
-    waiting = asyncio.create_task(block())
-    await queued(client.lock("job"))
-    await hold.release()
-    await soon(waiting)
 
 
 async def test_requests_of_one_turn_share_a_round_trip(client, proxy, method):
