@@ -1,0 +1,263 @@
+"""The scripts do what the model allows, whatever the order in which requests arrive.
+
+AIOLOCKS_MODEL_RUNS=5000 makes that many random runs in place of the seeded ones.
+"""
+
+import collections
+import contextlib
+import itertools
+import os
+import sys
+
+import pytest
+from hypothesis import HealthCheck, Phase, note, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
+
+from aiolocks.scripts.layout import ALL, RELAY_CAP
+
+from .bucket import FULL_BUDGET, Bucket
+from .model import MAX_COUNT, Model
+from .stored import DETACHED, HELD, OFFERED, Stored
+
+RANDOM_RUNS = int(os.environ.get("AIOLOCKS_MODEL_RUNS", 0))
+SECOND = 10**6
+CLIENTS = "abc"
+MOST_CLAIMS = 30  # on one name, which a full budget is enough for
+
+one_of = st.sampled_from
+picks = st.integers(0, 11)
+terms = one_of([3 * SECOND, SECOND, 10 * SECOND, 10_000])
+requests = st.tuples(one_of(CLIENTS), terms, one_of([3 * SECOND, 3 * SECOND, SECOND, 0]), picks, picks)
+
+
+def pick(items, index):
+    """One of the latest items, or None."""
+    return items[-1 - index % len(items)] if items else None
+
+
+class Scripts(RuleBasedStateMachine):
+    def __init__(self, bucket, names, budgets, reached):
+        super().__init__()
+        self.bucket, self.names, self.budgets, self.reached = bucket, names, budgets, reached
+        self.numbers = itertools.count(1)
+        self.sent = []  # every request that may arrive again
+        self.claims = []  # (name, id), whether the server has them or not
+        self.relayed, self.released = {}, set()
+        self.model, self.lost_at = None, 0
+
+    @initialize(choice=picks, listening=one_of(["ab", "abc", "a"]))
+    def begin(self, choice, listening):
+        budget = pick(self.budgets, choice)
+        self.budget, self.model = budget, Model(1_800_000_000 * SECOND, ample=budget == FULL_BUDGET)
+        self.model.subscribed = set(listening)
+        self.bucket.ask("DEL", self.bucket.key)
+        for client in CLIENTS:
+            self.bucket.listen(client, client in listening)
+        self.pass_time(0)
+
+    def send(self, script, *arguments):
+        self.sent.append((script, *arguments))
+        reply, news = self.bucket.run(script.upper(), *arguments)
+        note(f"  {script}{arguments} -> {reply} {news or ''}")
+        self.model.follow(script, arguments, reply, news, Stored(self.bucket.fields()))
+        if not self.model.ample:
+            unfinished = ("release", 2), ("inspect", 0), ("acquire", -1), ("acquire", 0), ("evict", "2")
+            self.reached["a budget running out"] += (script, reply) in unfinished
+        self.reached["a hand-off"] += any(said.isdigit() for _, said in news)
+        return reply
+
+    def new_id(self, client="a"):
+        return f"{client}.{next(self.numbers)}"
+
+    def claim(self, index, *states):
+        """Mostly a claim that the server has, in one of `states` if any is; else any there has been."""
+        stored = [(name, claim) for name in self.names for claim in self.model.queues[name].claims.values()]
+        fitting = [(name, claim.id) for name, claim in stored if not states or claim.state in states]
+        return pick(fitting[::-1] if fitting and index < 9 else self.claims, index)
+
+    def acquisition(self, client, term, patience, size, choice):
+        name, claim_id = pick(self.names, choice), self.new_id(client)
+        weight, limit = {
+            "L": (pick([1, ALL], size), ALL),
+            "S": (pick([4, 3, 2, 1, 1, 1], size), pick([2, 3, 5, 5], choice)),
+            "C": (pick([3, 2, 1, 1], size), pick([0, "-", 4], choice)),
+            "T": (pick([0, *(token for token, _ in self.model.queues["Ta"].endings)], size // 4) + 1, 0),
+        }[name[0]]
+        self.claims.append((name, claim_id))
+        return "acquire", name, claim_id, term, patience, weight, limit, "host 1 task name"
+
+    def has_room(self):
+        return all(len(queue.claims) < MOST_CLAIMS for queue in self.model.queues.values())
+
+    @rule(request=requests)
+    def acquire(self, request):
+        self.crowd_in([request])
+
+    @rule(crowd=st.lists(requests, min_size=2, max_size=5))
+    def crowd_in(self, crowd):
+        for request in crowd:
+            if self.has_room():
+                self.send(*self.acquisition(*request))
+
+    @rule(request=requests)
+    def release_before_the_acquire_arrives(self, request):
+        late = self.acquisition(*request)
+        self.send("release", *late[1:3], 0, 0, 1)
+        assert self.send(*late) == "gone"
+
+    @rule(index=picks, term=terms, adopts=st.booleans())
+    def acquire_through_another_claim(self, index, term, adopts):
+        name, other = self.claim(index, DETACHED if adopts else HELD) or ("-", None)
+        if name[0] in ("LS" if adopts else "L") and self.has_room():
+            self.claims.append((name, claim_id := self.new_id()))
+            self.released.add(other)  # its client relays it no more
+            how = "adopt" if adopts else "beside"
+            self.send("acquire", name, claim_id, term, 0, 1, ALL, "host 1 task", how, other)
+
+    @rule(index=picks, at_least=one_of([0, 0, 2 * SECOND]), bar=one_of([0, 0, 1]))
+    def release(self, index, at_least, bar):
+        if claim := self.claim(index):
+            name, claim_id = claim
+            extras = self.relayed.get(claim_id, 0), at_least * (name[0] == "L"), bar
+            self.released.add(claim_id)
+            self.send("release", *claim, *(extras if any(extras) else ()))
+
+    @rule(
+        script=one_of(["renew", "refresh"]), batch=st.lists(st.tuples(picks, terms), min_size=1, max_size=4)
+    )
+    def ask_about_a_batch(self, script, batch):
+        if self.claims:
+            claims = {self.claim(index): term for index, term in batch}
+            self.send(script, *(word for claim, term in claims.items() for word in (*claim, term)))
+
+    @rule(indexes=st.lists(picks, min_size=1, max_size=4))
+    def take_turns(self, indexes):
+        """Holders confirm and release as they should, which keeps the queues moving."""
+        for index in indexes:
+            if claim := self.claim(index % 3, OFFERED, HELD):
+                self.send("renew", *claim, 10 * SECOND)
+                self.release(index % 3, 0, 0)
+
+    @rule(index=picks, change=one_of(["detach", "extend", "announce", "token", "reserve"]), value=terms)
+    def amend(self, index, change, value):
+        if (claim := self.claim(index, HELD, OFFERED, DETACHED)) and claim[0][0] in "LS":
+            self.send("amend", *claim, change, value + (self.model.now - SECOND) * (change == "token"))
+
+    @rule(index=picks, everyone=st.booleans())
+    def evict(self, index, everyone):
+        if (claim := self.claim(index)) and claim[0][0] in "LS":
+            self.send("evict", claim[0], self.new_id(), *([] if everyone else claim[1:]))
+
+    @rule(passes=one_of([1, 7, RELAY_CAP - 1]))
+    def relay(self, passes):
+        """Hand out tokens above a granted one without telling the server, as a client does."""
+        for queue in (self.model.queues[name] for name in self.names if name[0] == "L"):
+            for claim in queue.holders():
+                if claim.weight == ALL and claim.state in (HELD, OFFERED) and claim.id not in self.released:
+                    self.relayed[claim.id] = queue.highest = max(queue.highest, claim.token + passes)
+
+    @rule(choice=picks, most=one_of([0, 2, 100]))
+    def inspect(self, choice, most):
+        self.send("inspect", pick(["Na", *self.names], choice), "-", most)
+
+    @rule(choice=picks, index=picks)
+    def change_a_count(self, choice, index):
+        name = pick(self.names, index)
+        if name[0] == "S":
+            change = pick([("unset", 0), ("set", 1), ("set", 3), ("set", 6)], choice)
+            self.send("permits", name, self.new_id(), *change)
+        elif name[0] == "C":
+            changes = [("add", n) for n in (MAX_COUNT, -2, 5, 2, 1)] + [
+                ("unset", 0),
+                ("drain", 0),
+                ("seed", 3),
+            ]
+            self.send("permits", name, self.new_id(), *pick(changes, choice), pick([4, "-"], index))
+        elif name[0] == "L":
+            changes = [("delete",), ("swap", 5, 0), ("set", 2**63 - 2), ("add", -(2**63)), ("add", 1)]
+            self.send("counter", "Na", self.new_id(), *pick(changes, choice))
+
+    @rule(
+        choices=st.lists(picks, min_size=1, max_size=6), index=picks, keep=one_of([60 * SECOND, 5 * SECOND])
+    )
+    def use_the_latch(self, choices, index, keep):
+        for choice in choices if "Ta" in self.names else ():
+            since = pick([0, *(token for token, _ in self.model.queues["Ta"].endings)], index) + 1
+            changes = [("read",), ("read", since), ("delete",), ("abort", f"0{index % 2}"), ("arm", 0)]
+            changes += [("down",), ("down", "x"), ("down", "y z"), ("arm", 1), ("arm", 3)]
+            change, *value = pick(changes, choice)
+            self.send("latch", "Ta", "-" if change == "read" else self.new_id(), change, keep, *value)
+
+    @rule(index=st.integers(0, 40))
+    def send_again(self, index):
+        if self.sent and self.has_room():
+            self.send(*pick(self.sent, index))
+
+    @rule()
+    def sweep(self):
+        cursor = "0"
+        while (cursor := self.send("sweep", "-", "-", cursor)[0]) != "0":
+            pass
+
+    @rule(client=one_of(CLIENTS))
+    def connect_or_die(self, client):
+        self.model.subscribed ^= {client}
+        self.bucket.listen(client, client in self.model.subscribed)
+
+    @rule(micros=one_of([SECOND, 1, 10_000, SECOND - 1, 2 * SECOND, 3 * SECOND, 10 * SECOND]))
+    def pass_time(self, micros):
+        self.model.now += micros
+        self.bucket.set(self.model.now, self.budget)
+
+    @rule(upset=one_of([1, SECOND, 3600 * SECOND, "data loss"]))
+    def step_the_clock_back_or_lose_the_data(self, upset):
+        if upset == "data loss":  # tokens need not survive both at once
+            self.pass_time(max(0, *(q.highest + 1 - self.model.now for q in self.model.queues.values())))
+            self.bucket.ask("DEL", self.bucket.key)
+            self.model.lose_data()
+            self.lost_at = self.model.now
+        elif self.model.now - upset >= self.lost_at:
+            self.send("inspect", "Ta", "-", 0)  # a latch that is forgotten stays so
+            self.pass_time(-upset)
+
+    @rule()
+    def finish_what_the_budget_left(self):
+        for name in self.names:
+            tries = 3 * len(self.model.queues[name].claims) + 1
+            assert any(self.send("inspect", name, "-", 0) for _ in range(tries))
+
+    def leave_only_the_header(self):
+        for name in ("Sa", "Ca"):
+            self.send("permits", name, self.new_id(), "unset", 0)
+        self.send("counter", "Na", self.new_id(), "delete")
+        for _ in range(2 + 2 * MOST_CLAIMS):
+            self.pass_time(10**6 * SECOND)
+            self.sweep()
+            if self.bucket.fields().keys() == {"#"}:
+                return
+        raise AssertionError(f"sweeping left {self.bucket.fields()}")
+
+    def teardown(self):
+        if self.model is not None and sys.exception() is None:
+            self.leave_only_the_header()
+
+
+@pytest.mark.timeout(0 if RANDOM_RUNS else 120)
+@pytest.mark.parametrize("names", ["La", "Sa", "Ca", "Ta", "La Lb Sa Ca Ta"])
+@pytest.mark.parametrize("budgets", [[FULL_BUDGET], [3, 2, 1]], ids=["ample", "scarce"])
+def test_the_scripts_follow_the_model(server, namespace, names, budgets):
+    reached = collections.Counter()
+    chosen = settings(
+        max_examples=RANDOM_RUNS or 16,
+        stateful_step_count=60,
+        derandomize=not RANDOM_RUNS,
+        phases=[Phase.generate, *[Phase.shrink] * bool(RANDOM_RUNS)],  # shrinking takes minutes
+        database=None,
+        deadline=None,
+        report_multiple_bugs=False,
+        suppress_health_check=list(HealthCheck),
+    )
+    with contextlib.closing(Bucket(server, namespace)) as bucket:
+        run_state_machine_as_test(lambda: Scripts(bucket, names.split(), budgets, reached), settings=chosen)
+    assert all(reached.values()), reached
