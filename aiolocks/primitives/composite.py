@@ -56,7 +56,7 @@ class Patience:
 
     def grow(self) -> None:
         """Wait longer next time, or it could never get through steady traffic."""
-        self._brief = min(self._brief * 2, 3.0)
+        self._brief = min(self._brief * 2, 30.0)
 
 
 class Composite(Lock):
