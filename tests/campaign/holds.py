@@ -48,7 +48,7 @@ class Holds:
         lock = self._lock("plain", name)
 
         async def take_turns():
-            for _ in range(20 if len(self._clients) == 1 else 1):
+            for _ in range(50 if len(self._clients) == 1 else 1):
                 with Visit(self._visitors, [name], "burst") as visit:
                     async with lock as hold:
                         await visit.stay(hold, seconds)

@@ -8,6 +8,7 @@ import contextlib
 import itertools
 import os
 import sys
+from random import Random
 
 import pytest
 from hypothesis import HealthCheck, Phase, note, settings
@@ -25,10 +26,21 @@ SECOND = 10**6
 CLIENTS = "abc"
 MOST_CLAIMS = 30  # on one name, which a full budget is enough for
 
-one_of = st.sampled_from
-picks = st.integers(0, 11)
-terms = one_of([3 * SECOND, SECOND, 10 * SECOND, 10_000])
-requests = st.tuples(one_of(CLIENTS), terms, one_of([3 * SECOND, 3 * SECOND, SECOND, 0]), picks, picks)
+PICKS = range(12)
+TERMS = [3 * SECOND, SECOND, 10 * SECOND, 10_000]
+REQUESTS = list(itertools.product(CLIENTS, TERMS, [3 * SECOND, 3 * SECOND, SECOND, 0], PICKS, PICKS))
+SEEDS = range(10**6)
+STEPS = []
+
+
+def step(frequency=1, **options):
+    """A rule, whose arguments are each one of their `options`. `wander` takes it this often."""
+
+    def register(method):
+        STEPS.extend([(method, options)] * frequency)
+        return rule(**{name: st.sampled_from(values) for name, values in options.items()})(method)
+
+    return register
 
 
 def pick(items, index):
@@ -46,15 +58,23 @@ class Scripts(RuleBasedStateMachine):
         self.relayed, self.released = {}, set()
         self.model, self.lost_at = None, 0
 
-    @initialize(choice=picks, listening=one_of(["ab", "abc", "a"]))
-    def begin(self, choice, listening):
-        budget = pick(self.budgets, choice)
+    @initialize(seed=st.sampled_from(SEEDS))
+    def begin(self, seed):
+        budget, listening = pick(self.budgets, seed), "ab"
         self.budget, self.model = budget, Model(1_800_000_000 * SECOND, ample=budget == FULL_BUDGET)
         self.model.subscribed = set(listening)
         self.bucket.ask("DEL", self.bucket.key)
         for client in CLIENTS:
             self.bucket.listen(client, client in listening)
         self.pass_time(0)
+        self.wander(seed)
+
+    @rule(seed=st.sampled_from(SEEDS))
+    def wander(self, seed):
+        """Take many steps, mostly common ones. Hypothesis by itself seldom builds a long queue."""
+        random = Random(seed)
+        for method, options in random.choices(STEPS, k=seed % 100):
+            method(self, **{name: random.choice(values) for name, values in options.items()})
 
     def send(self, script, *arguments):
         self.sent.append((script, *arguments))
@@ -90,23 +110,18 @@ class Scripts(RuleBasedStateMachine):
     def has_room(self):
         return all(len(queue.claims) < MOST_CLAIMS for queue in self.model.queues.values())
 
-    @rule(request=requests)
+    @step(16, request=REQUESTS)
     def acquire(self, request):
-        self.crowd_in([request])
+        if self.has_room():
+            self.send(*self.acquisition(*request))
 
-    @rule(crowd=st.lists(requests, min_size=2, max_size=5))
-    def crowd_in(self, crowd):
-        for request in crowd:
-            if self.has_room():
-                self.send(*self.acquisition(*request))
-
-    @rule(request=requests)
+    @step(request=REQUESTS)
     def release_before_the_acquire_arrives(self, request):
         late = self.acquisition(*request)
         self.send("release", *late[1:3], 0, 0, 1)
         assert self.send(*late) == "gone"
 
-    @rule(index=picks, term=terms, adopts=st.booleans())
+    @step(2, index=PICKS, term=TERMS, adopts=[False, True])
     def acquire_through_another_claim(self, index, term, adopts):
         name, other = self.claim(index, DETACHED if adopts else HELD) or ("-", None)
         if name[0] in ("LS" if adopts else "L") and self.has_room():
@@ -115,7 +130,7 @@ class Scripts(RuleBasedStateMachine):
             how = "adopt" if adopts else "beside"
             self.send("acquire", name, claim_id, term, 0, 1, ALL, "host 1 task", how, other)
 
-    @rule(index=picks, at_least=one_of([0, 0, 2 * SECOND]), bar=one_of([0, 0, 1]))
+    @step(3, index=PICKS, at_least=[0, 0, 2 * SECOND], bar=[0, 0, 1])
     def release(self, index, at_least, bar):
         if claim := self.claim(index):
             name, claim_id = claim
@@ -123,33 +138,30 @@ class Scripts(RuleBasedStateMachine):
             self.released.add(claim_id)
             self.send("release", *claim, *(extras if any(extras) else ()))
 
-    @rule(
-        script=one_of(["renew", "refresh"]), batch=st.lists(st.tuples(picks, terms), min_size=1, max_size=4)
-    )
-    def ask_about_a_batch(self, script, batch):
+    @step(8, script=["renew", "refresh"], size=[1, 2, 5], seed=SEEDS)
+    def ask_about_a_batch(self, script, size, seed):
+        choice = Random(seed).choice
         if self.claims:
-            claims = {self.claim(index): term for index, term in batch}
+            claims = {self.claim(choice(PICKS)): choice(TERMS) for _ in range(size)}
             self.send(script, *(word for claim, term in claims.items() for word in (*claim, term)))
 
-    @rule(indexes=st.lists(picks, min_size=1, max_size=4))
-    def take_turns(self, indexes):
-        """Holders confirm and release as they should, which keeps the queues moving."""
-        for index in indexes:
-            if claim := self.claim(index % 3, OFFERED, HELD):
-                self.send("renew", *claim, 10 * SECOND)
-                self.release(index % 3, 0, 0)
+    @step(4, index=range(3))
+    def take_a_turn(self, index):
+        if claim := self.claim(index, OFFERED, HELD):
+            self.send("renew", *claim, 10 * SECOND)
+            self.release(index, 0, 0)
 
-    @rule(index=picks, change=one_of(["detach", "extend", "announce", "token", "reserve"]), value=terms)
+    @step(3, index=PICKS, change=["detach", "extend", "announce", "token", "reserve"], value=TERMS)
     def amend(self, index, change, value):
         if (claim := self.claim(index, HELD, OFFERED, DETACHED)) and claim[0][0] in "LS":
             self.send("amend", *claim, change, value + (self.model.now - SECOND) * (change == "token"))
 
-    @rule(index=picks, everyone=st.booleans())
+    @step(index=PICKS, everyone=[False, True])
     def evict(self, index, everyone):
         if (claim := self.claim(index)) and claim[0][0] in "LS":
             self.send("evict", claim[0], self.new_id(), *([] if everyone else claim[1:]))
 
-    @rule(passes=one_of([1, 7, RELAY_CAP - 1]))
+    @step(2, passes=[1, 7, RELAY_CAP - 1])
     def relay(self, passes):
         """Hand out tokens above a granted one without telling the server, as a client does."""
         for queue in (self.model.queues[name] for name in self.names if name[0] == "L"):
@@ -157,11 +169,11 @@ class Scripts(RuleBasedStateMachine):
                 if claim.weight == ALL and claim.state in (HELD, OFFERED) and claim.id not in self.released:
                     self.relayed[claim.id] = queue.highest = max(queue.highest, claim.token + passes)
 
-    @rule(choice=picks, most=one_of([0, 2, 100]))
+    @step(choice=PICKS, most=[0, 2, 100])
     def inspect(self, choice, most):
         self.send("inspect", pick(["Na", *self.names], choice), "-", most)
 
-    @rule(choice=picks, index=picks)
+    @step(3, choice=PICKS, index=PICKS)
     def change_a_count(self, choice, index):
         name = pick(self.names, index)
         if name[0] == "S":
@@ -178,39 +190,37 @@ class Scripts(RuleBasedStateMachine):
             changes = [("delete",), ("swap", 5, 0), ("set", 2**63 - 2), ("add", -(2**63)), ("add", 1)]
             self.send("counter", "Na", self.new_id(), *pick(changes, choice))
 
-    @rule(
-        choices=st.lists(picks, min_size=1, max_size=6), index=picks, keep=one_of([60 * SECOND, 5 * SECOND])
-    )
-    def use_the_latch(self, choices, index, keep):
-        for choice in choices if "Ta" in self.names else ():
+    @step(3, seed=SEEDS, index=PICKS, keep=[60 * SECOND, 5 * SECOND])
+    def use_the_latch(self, seed, index, keep):
+        for choice in Random(seed).choices(PICKS, k=3) if "Ta" in self.names else ():
             since = pick([0, *(token for token, _ in self.model.queues["Ta"].endings)], index) + 1
             changes = [("read",), ("read", since), ("delete",), ("abort", f"0{index % 2}"), ("arm", 0)]
             changes += [("down",), ("down", "x"), ("down", "y z"), ("arm", 1), ("arm", 3)]
             change, *value = pick(changes, choice)
             self.send("latch", "Ta", "-" if change == "read" else self.new_id(), change, keep, *value)
 
-    @rule(index=st.integers(0, 40))
+    @step(5, index=range(40))
     def send_again(self, index):
         if self.sent and self.has_room():
             self.send(*pick(self.sent, index))
 
-    @rule()
+    @step()
     def sweep(self):
         cursor = "0"
         while (cursor := self.send("sweep", "-", "-", cursor)[0]) != "0":
             pass
 
-    @rule(client=one_of(CLIENTS))
+    @step(client=CLIENTS)
     def connect_or_die(self, client):
         self.model.subscribed ^= {client}
         self.bucket.listen(client, client in self.model.subscribed)
 
-    @rule(micros=one_of([SECOND, 1, 10_000, SECOND - 1, 2 * SECOND, 3 * SECOND, 10 * SECOND]))
+    @step(4, micros=[SECOND, 1, 10_000, SECOND - 1, 2 * SECOND, 3 * SECOND, 10 * SECOND])
     def pass_time(self, micros):
         self.model.now += micros
         self.bucket.set(self.model.now, self.budget)
 
-    @rule(upset=one_of([1, SECOND, 3600 * SECOND, "data loss"]))
+    @step(upset=[1, SECOND, 3600 * SECOND, "data loss"])
     def step_the_clock_back_or_lose_the_data(self, upset):
         if upset == "data loss":  # tokens need not survive both at once
             self.pass_time(max(0, *(q.highest + 1 - self.model.now for q in self.model.queues.values())))
@@ -221,7 +231,7 @@ class Scripts(RuleBasedStateMachine):
             self.send("inspect", "Ta", "-", 0)  # a latch that is forgotten stays so
             self.pass_time(-upset)
 
-    @rule()
+    @step()
     def finish_what_the_budget_left(self):
         for name in self.names:
             tries = 3 * len(self.model.queues[name].claims) + 1
@@ -249,8 +259,8 @@ class Scripts(RuleBasedStateMachine):
 def test_the_scripts_follow_the_model(server, namespace, names, budgets):
     reached = collections.Counter()
     chosen = settings(
-        max_examples=RANDOM_RUNS or 16,
-        stateful_step_count=60,
+        max_examples=RANDOM_RUNS or 12,
+        stateful_step_count=20,
         derandomize=not RANDOM_RUNS,
         phases=[Phase.generate, *[Phase.shrink] * bool(RANDOM_RUNS)],  # shrinking takes minutes
         database=None,
