@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import asyncio
+import dataclasses
+import statistics
 from collections import Counter
 from collections.abc import Callable, Coroutine, Sequence
 from typing import Any, TypeVar, Unpack, cast
@@ -66,9 +68,12 @@ class RedLock(Composite):
         super().__init__("red_lock", sorted(locks, key=place_of), **options)
 
     async def info(self) -> Info:
-        """What one member says of it, from among those that agree on whether it is held."""
+        """The holders that most members agree on, and the longest queue."""
         infos = await self._poll(NamedLock.info, lambda info: info.holder_count > 0)
-        return max(infos, key=lambda info: info.waiter_count)
+        tokens = [tuple(holder.token for holder in info.holders) for info in infos]
+        agreed = infos[tokens.index(statistics.mode(tokens))]
+        queue = max(infos, key=lambda info: info.waiter_count)
+        return dataclasses.replace(agreed, waiters=queue.waiters, waiter_count=queue.waiter_count)
 
     async def _locked(self) -> bool:
         return (await self._poll(NamedLock._locked, bool))[0]
