@@ -14,6 +14,7 @@ from aiolocks.link.wire import NotReady, Wire, open_wire, pack_command
 from aiolocks.topology.survey import Address, survey
 
 _GONE_AFTER = 2000  # milliseconds; Sentinels ping every second
+_DOUBTS = {"s_down", "o_down", "failover_in_progress"}
 
 
 def _as_dict(flat: list[bytes]) -> dict[str, str]:
@@ -47,7 +48,7 @@ class _View:
 
     def may_replace(self, address: Address) -> bool:
         # Late in a failover, a Sentinel names the new primary while it still describes the old one.
-        if _address(self._primary) == address and self._primary["flags"] != "master":
+        if _address(self._primary) == address and _DOUBTS & set(self._primary["flags"].split(",")):
             return True
         return any(_could_take_over(replica) for replica in self._replicas if _address(replica) != address)
 
