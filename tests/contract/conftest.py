@@ -6,7 +6,7 @@ import contextlib
 import pytest
 
 from tests.conftest import Backend
-from tests.contract.columns import COLUMNS, MARKERS
+from tests.contract.columns import COLUMNS, FULL, MARKERS
 from tests.contract.kinds import Kind
 from tests.contract.leftovers import client_tasks
 from tests.rig import Server, Unsupported
@@ -25,7 +25,9 @@ def pytest_generate_tests(metafunc):
     if "columns" in metafunc.fixturenames:
         groups = {}
         for column in columns:
-            groups.setdefault("memory" if column.backend == "memory" else "redis", []).append(column)
+            # Too many connecting at once in one loop would keep short leases from being renewed.
+            group = column.backend if FULL or column.backend == "memory" else "redis"
+            groups.setdefault(group, []).append(column)
         metafunc.parametrize("columns", groups.values(), ids=groups, indirect=True)
 
 

@@ -15,7 +15,7 @@ from tests.rig import until
 
 @side_by_side()
 async def test_a_hold_with_no_lease_is_renewed_and_a_waiter_keeps_its_place(kind):
-    mine, theirs = kind.client(watchdog_lease=1).lock(), kind.client(watchdog_lease=1).lock()
+    mine, theirs = [(await kind.client(watchdog_lease=1).open()).lock() for _ in range(2)]
 
     async with mine as hold:
         waiting = await waiter(theirs)
