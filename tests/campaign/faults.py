@@ -189,14 +189,25 @@ class Faults:
         deployment.heal()
 
     def _failover(self, deployment, primary):
-        deployment.failover(*[primary] * (self._stage.kind == "cluster"))
+        self._promote(deployment, primary)
         time.sleep(self._seconds / 4)  # under Sentinel, the old primary still takes writes
 
     def _failover_cut_off(self, deployment, primary):
         deployment.cut(primary, silent=self._random.random() < 0.5)
         time.sleep(self._seconds / 4)
-        deployment.failover(*[primary, "FORCE"] * (self._stage.kind == "cluster"))
+        self._promote(deployment, primary, "FORCE")
         deployment.heal()
+
+    def _promote(self, deployment, primary, *mode):
+        """On a loaded machine, Sentinel or the cluster may abandon a failover, and is then asked again."""
+        for _ in range(3):
+            with contextlib.suppress(AssertionError):
+                deployment.failover(*((primary, *mode) if self._stage.kind == "cluster" else ()))
+            if primary not in deployment.primaries():
+                return
+            deployment.heal()
+            deployment.settle()
+        raise AssertionError(f"no replica took over from {primary}")
 
     def _kill_primary(self, deployment, primary):
         primary.kill()

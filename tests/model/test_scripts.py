@@ -156,9 +156,10 @@ class Scripts(RuleBasedStateMachine):
         if (claim := self.claim(index, HELD, OFFERED, DETACHED)) and claim[0][0] in "LS":
             self.send("amend", *claim, change, value + (self.model.now - SECOND) * (change == "token"))
 
-    @step(index=PICKS, everyone=[False, True])
+    @step(2, index=PICKS, everyone=[False, True])
     def evict(self, index, everyone):
         if (claim := self.claim(index)) and claim[0][0] in "LS":
+            self.relay(index * 100)
             self.send("evict", claim[0], self.new_id(), *([] if everyone else claim[1:]))
 
     @step(2, passes=[1, 7, RELAY_CAP - 1])
@@ -167,7 +168,8 @@ class Scripts(RuleBasedStateMachine):
         for queue in (self.model.queues[name] for name in self.names if name[0] == "L"):
             for claim in queue.holders():
                 if claim.weight == ALL and claim.state in (HELD, OFFERED) and claim.id not in self.released:
-                    self.relayed[claim.id] = queue.highest = max(queue.highest, claim.token + passes)
+                    self.relayed[claim.id] = max(self.relayed.get(claim.id, 0), claim.token + passes)
+                    queue.highest = max(queue.highest, claim.token + passes)
 
     @step(choice=PICKS, most=[0, 2, 100])
     def inspect(self, choice, most):
@@ -259,7 +261,7 @@ class Scripts(RuleBasedStateMachine):
 def test_the_scripts_follow_the_model(server, namespace, names, budgets):
     reached = collections.Counter()
     chosen = settings(
-        max_examples=RANDOM_RUNS or 12,
+        max_examples=RANDOM_RUNS or 16,
         stateful_step_count=20,
         derandomize=not RANDOM_RUNS,
         phases=[Phase.generate, *[Phase.shrink] * bool(RANDOM_RUNS)],  # shrinking takes minutes
