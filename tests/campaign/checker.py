@@ -135,8 +135,8 @@ class Checker:
         self.outcomes[why] += 1
         self._check_progress(visit)
         impaired = self.conditions.impaired(visit.worker)
-        if why == "unavailable" and not impaired.touch(visit.asked - OUTAGE, self._now):
-            self._violate("progress", "Redis was said to be unavailable, with no fault", visit)
+        if why == "unavailable" and impaired.within(visit.asked - OUTAGE, self._now) < OUTAGE / 2:
+            self._violate("progress", "Redis was said to be unavailable, with no outage", visit)
         if why == "busy" and self._now < visit.asked + visit.wait - 0.005:
             self._violate("progress", "it gave up before its wait was over", visit)
 
@@ -178,8 +178,8 @@ class Checker:
             ran = self.conditions.stopped(visit.worker).outside(visit.overrun, self._now)
             if not lost or ran > TELLING:
                 self._violate("exclusion", f"it ran {ran:.3f} s beside another holder, not told", visit)
-        elif lost and visit.mode != "fixed" and not self._could_be_lost(visit):
-            self._violate("loss", "a renewed hold was lost, with no fault to explain it", visit)
+        elif lost and not self._could_be_lost(visit):
+            self._violate("loss", "a hold was lost, with no fault to explain it", visit)
 
     def _tally(self, name, since, expected, seen):
         self.outcomes["counts checked"] += 1
@@ -212,10 +212,12 @@ class Checker:
         return any(cut_off.within(loss.end, loss.end + GRACE) > GRACE / 2 for loss in losses)
 
     def _could_be_lost(self, visit):
-        """Whether it may have been deleted, or gone unrenewed. A hold begins with half a lease at least."""
+        """Whether it may have been deleted, or have run out. A renewed one begins with half a lease."""
+        if self.conditions.data_lost(visit.asked, self._now):
+            return True
         since = max(visit.asked, self._now - 2 * LEASE)
-        impaired = self.conditions.impaired(visit.worker).within(since, self._now)
-        return impaired > LEASE / 4 or self.conditions.data_lost(visit.asked, self._now)
+        unrenewed = self.conditions.impaired(visit.worker).within(since, self._now) > LEASE / 4
+        return self._now >= visit.until - 0.001 and (unrenewed or visit.mode == "fixed")
 
     def _check_progress(self, visit):
         waited = self._now - visit.asked

@@ -69,8 +69,11 @@ class Tallies:
         latch, left = self._client.latch(name, keep=KEEP), 3
 
         async def wait():
-            await latch.wait()
-            tally(0, left)
+            try:
+                await latch.wait()
+                tally(0, left)
+            except aiolocks.LatchAbortedError:
+                tally("open", "aborted")
 
         tally(True, await latch.try_set_count(left))
         waiters = [asyncio.create_task(wait()) for _ in range(2)]

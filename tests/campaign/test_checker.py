@@ -131,9 +131,17 @@ def test_a_call_may_not_give_up_for_no_reason(why):
     assert judge([f"1 a ask 1 x fair {ALL} 5", f"1.5 a quit 1 x {why}"]) == {"progress"}
 
 
-@pytest.mark.parametrize(("facts", "verdict"), [([], {"loss"}), (["1 3 silence a"], set())])
-def test_a_loss_needs_a_cause(facts, verdict):
-    assert judge(hold("a", 1, 1, 3, lost=1), facts=facts) == verdict
+@pytest.mark.parametrize(
+    ("end", "facts", "verdict"),
+    [
+        (3, [], {"loss"}),
+        (3, ["1 3 silence a"], set()),
+        (2.5, ["1 2 failover *"], {"loss"}),
+        (2.5, ["1 2 restart *"], set()),
+    ],
+)
+def test_a_loss_needs_a_cause(end, facts, verdict):
+    assert judge(hold("a", 1, 1, end, lost=1), facts=facts) == verdict
 
 
 @pytest.mark.parametrize(

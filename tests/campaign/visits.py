@@ -81,8 +81,7 @@ class Visit:
                 self.write("sure", f"{moment + hold.remaining:.6f}", moment)
             await asyncio.sleep(seconds)
         finally:
-            moment = monotonic()
-            self.write("exit", int(hold.lost), moment)
+            self.write("exit", int(hold.lost))
 
 
 async def _lost_within(hold, seconds):

@@ -28,7 +28,7 @@ BRIEF, LONG = [0, 0, 0, 0.001], [0.02, 0.05, 0.2, 0.5, 0.5, 1, 3]
 # Each row is a task: its names, its ways, its stays, and the rest between them.
 # Brief stays make many hand-offs. Long ones make sure that every fault meets holders and waiters.
 PLAN = [
-    (["relayed"], ["burst"], [0], 0.12),
+    (["relayed"], ["burst"], [0], 0.05),
     (["relayed"], ["plain"], BRIEF, 0.06),
     (["fair"], ["fair"], BRIEF, 0.03),
     *[(["mixed"], _ANY_LOCK + _NOT_REDLOCK, BRIEF, 0.06)] * 2,

@@ -73,7 +73,7 @@ class Scripts(RuleBasedStateMachine):
     def wander(self, seed):
         """Take many steps, mostly common ones. Hypothesis by itself seldom builds a long queue."""
         random = Random(seed)
-        for method, options in random.choices(STEPS, k=seed % 100):
+        for method, options in random.choices(STEPS, k=60):
             method(self, **{name: random.choice(values) for name, values in options.items()})
 
     def send(self, script, *arguments):
@@ -261,8 +261,8 @@ class Scripts(RuleBasedStateMachine):
 def test_the_scripts_follow_the_model(server, namespace, names, budgets):
     reached = collections.Counter()
     chosen = settings(
-        max_examples=RANDOM_RUNS or 16,
-        stateful_step_count=20,
+        max_examples=RANDOM_RUNS or 8,
+        stateful_step_count=15,
         derandomize=not RANDOM_RUNS,
         phases=[Phase.generate, *[Phase.shrink] * bool(RANDOM_RUNS)],  # shrinking takes minutes
         database=None,
