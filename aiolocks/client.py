@@ -15,9 +15,9 @@ from aiolocks import arguments
 from aiolocks.arguments import UNSET, Duration
 from aiolocks.config import Config, load_file, parse_target
 from aiolocks.engine import tickets
-from aiolocks.engine.attempt import Owner
 from aiolocks.engine.hold import Hold
 from aiolocks.engine.home import Home
+from aiolocks.engine.terms import Owner
 from aiolocks.primitives import adoption, queries, recipes
 from aiolocks.primitives.atomic_long import AtomicLong
 from aiolocks.primitives.counting_semaphore import CountingSemaphore
@@ -153,7 +153,9 @@ class Client:
         self.lock("checked now", **options)._block_wait()
         return lambda function: recipes.guard(function, name, partial(self.lock, **options))
 
-    async def lead(self, name: str, run: Callable[P, Awaitable[T]], *args: P.args, **kwargs: P.kwargs) -> T:
+    async def lead(
+        self, name: str, run: Callable[P, Awaitable[T]], /, *args: P.args, **kwargs: P.kwargs
+    ) -> T:
         """Run `run(...)` on one host at a time, and end as it ends.
 
         After a loss it is cancelled, and after a loss or an outage this campaigns to run it again.

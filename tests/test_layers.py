@@ -7,7 +7,7 @@ import aiolocks
 
 PACKAGE = Path(aiolocks.__file__).parent
 LAYERS = [
-    {"records", "arguments", "clock"},
+    {"records", "arguments", "clock", "tasks"},
     {"errors"},
     {"scripts", "config"},
     {"link"},

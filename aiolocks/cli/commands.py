@@ -22,7 +22,7 @@ from aiolocks import arguments
 from aiolocks.cli import doctor, views
 from aiolocks.client import Client, ClientOptions
 from aiolocks.errors import ConfigError, LockError, LockLostError, LockTimeoutError, UnavailableError
-from aiolocks.primitives.queries import read_info
+from aiolocks.primitives.queries import is_in_use, read_info
 from aiolocks.records import Info
 from aiolocks.scripts import layout
 
@@ -147,7 +147,7 @@ async def _named(client: Client, name: str) -> list[Info]:
     """Each kind of primitive has names of its own, so there may be several."""
     engine = client._home.engine()
     infos = await asyncio.gather(*(read_info(engine, layout.field_of(kind, name)) for kind in layout.KINDS))
-    return [info for info in infos if info.holder_count or info.waiter_count or info.value is not None]
+    return [info for info in infos if is_in_use(info)]
 
 
 @_subcommand

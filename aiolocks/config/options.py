@@ -66,8 +66,8 @@ def connection_options(given: Mapping[str, str], tls: bool) -> dict[str, Any]:
 
 def _tls_options(given: Mapping[str, Any]) -> dict[str, Any]:
     options = {name: given[name] for name in TLS_OPTIONS if name in given}
-    for name in sorted(options.keys() - inspect.signature(SSLConnection).parameters.keys()):
-        raise ConfigError(f"{name} needs a newer redis-py than the one installed")
+    if unknown := options.keys() - inspect.signature(SSLConnection).parameters.keys():
+        raise ConfigError(f"{min(unknown)} needs a newer redis-py than the one installed")
 
     if "ssl_certfile" in options:
         options.setdefault("ssl_keyfile", options["ssl_certfile"])

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from aiolocks.clock import now
 from aiolocks.engine.claim import CONFIRMING, ENDED, WAITING, Claim
-from aiolocks.engine.terms import Owner as Owner
-from aiolocks.engine.terms import Terms, Want
+from aiolocks.engine.events import report
+from aiolocks.engine.terms import Owner, Terms, Want
 from aiolocks.errors import LockError, LockLostError, LockTimeoutError, UnavailableError
 from aiolocks.link.wire import Command
 from aiolocks.scripts import layout
@@ -100,7 +100,7 @@ class Attempt:
         self.engine.check_open(self.want.name)
         self.future = self.engine.loop.create_future()
         if self.timer is not None:
-            self.timer = self.engine.loop.call_at(self.timer.when(), self._expire)
+            self.timer = self.engine.loop.call_later(self.deadline - now(), self._expire)
         self.lapsed(late=True)
 
     def abandon(self) -> None:
@@ -133,6 +133,7 @@ class Attempt:
     # What the claim and the relay report.
 
     def queued(self) -> None:
+        self.late_since = 0.0
         if not self.waits and self.claim is not None and self.claim.state != CONFIRMING:
             self._expire()
         elif not self.has_queued:
@@ -140,7 +141,7 @@ class Attempt:
                 self.timer = self.engine.loop.call_later(self.deadline - now(), self._expire)
             self.has_queued = True
             if self.engine.on_event is not None:
-                self.engine.report("wait", self.want.name, self.want.primitive)
+                report(self.engine.on_event, "wait", self.want.name, self.want.primitive)
 
     def granted(self) -> None:
         if self.timer is not None:

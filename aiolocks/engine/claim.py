@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Final, Protocol
 
 from aiolocks.clock import now
 from aiolocks.engine.release import Release
-from aiolocks.engine.terms import WAITING_TERM, Owner, Terms, surely
+from aiolocks.engine.terms import WAITING_TERM, Owner, Terms, grain_for, surely
 from aiolocks.link.request import GRANT, WRITE, Request
 from aiolocks.scripts import layout, registry
 
@@ -36,6 +36,7 @@ class Keeper(Protocol):
 
     def _lose(self, reason: str) -> None: ...
     def _desert(self) -> None: ...
+    def _in_block(self) -> bool: ...
     def _in_use(self) -> bool: ...
 
 
@@ -189,11 +190,13 @@ class Claim:
             self.stray = self.stray or request.copies > 1
             self._enter(token, valid_until) if token else self._lapse(late=False)
 
-    def rest(self) -> None:
+    def rest(self, grain: float = 0.0) -> None:
         """Leave it to the watchdog until it needs renewing, or ends."""
         terms = self.terms
-        early = terms.sure - terms.rest if self.renewing is None else 0
-        self.engine.watchdog.watch(self, self.valid_until - early, terms.grain)
+        at = self.valid_until - terms.sure + terms.rest
+        if self.renewing is not None:  # its answer will not move the slot
+            at = min(max(at, now() + terms.rest), self.valid_until)
+        self.engine.watchdog.watch(self, at, grain or terms.grain)
 
     def is_sure(self) -> bool:
         """Whether it is surely held. If it has just stopped being so, its keeper is told."""
@@ -217,6 +220,8 @@ class Claim:
         if (self.owner is not None and not self.owner.done()) or self.keeper is None:
             return True
         if not isinstance(self.keeper, weakref.ref):
+            if self.keeper._in_block():
+                return True
             self.keeper._desert()
             self.keeper, self.owner = weakref.ref(self.keeper), None
         if self.keeper() is None:
@@ -245,7 +250,7 @@ class Claim:
                     self.lose(_MISSING)
                 elif change == b"extend":
                     self.valid_until = max(self.valid_until, request.sent_at + surely(left / 1e6))
-                    self.rest()
+                    self.rest(grain_for(left / 1e6))
             if not outcome.done():
                 outcome.set_result(left if isinstance(left, Exception) else bool(left) and self.state != LOST)
 
@@ -259,9 +264,7 @@ class Claim:
         self.state = ENDED
         self.asker = self.keeper = self.owner = None
         self.engine.claims.pop(self.id, None)
-        if self.slot is not None:
-            del self.slot[self]
-            self.slot = None
+        self.engine.watchdog.unwatch(self)
         if self.turn:
             self.pass_turn()
 

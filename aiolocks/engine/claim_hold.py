@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from typing import Any
 
 from aiolocks.clock import now
@@ -10,6 +11,7 @@ from aiolocks.engine.hold import Ending, Hold, Outcome
 from aiolocks.engine.ledger import Key
 from aiolocks.engine.terms import terms_for
 from aiolocks.errors import LockError
+from aiolocks.link.wire import Command
 from aiolocks.scripts import layout
 
 
@@ -38,7 +40,11 @@ class ClaimHold(Hold):
         if self._engine.disowned:
             if self.count:
                 self._lose("it belongs to the parent process, or to an event loop that has ended")
-        elif now() >= self._claim.valid_until and self.count:
+        elif (
+            now() >= self._claim.valid_until
+            and self.count
+            and asyncio._get_running_loop() is self._engine.loop
+        ):
             self._claim.is_sure()
 
     def _has_successor(self) -> bool:
@@ -65,9 +71,20 @@ class ClaimHold(Hold):
         claim.at_least = max(claim.at_least, now() - claim.granted_at + at_least)
         return claim.amend(b"reserve", layout.micros(at_least))
 
+    def _raise_token(self, token: int) -> Outcome:
+        """Have the server record a token that a Redlock is to use, so that its later ones are greater."""
+        self._claim.token = token
+        return self._claim.amend(b"token", b"%d" % token)
+
+    def _share(self) -> Command:
+        """Give the parent with which its owner's read lock is granted beside it."""
+        self.check()
+        self._claim.pass_turn()  # it must not be relayed to another task while this one reads
+        return b"beside", self._claim.id
+
     def _end(self, how: Ending) -> Outcome | None:
         claim, engine = self._claim, self._engine
-        if claim.state == ENDED or engine.disowned or engine.task.done():
+        if claim.state == ENDED or engine.disowned or engine.finished:
             return None
         if how is Ending.DETACHED:
             claim.forget()

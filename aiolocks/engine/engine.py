@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import itertools
-import logging
 import secrets
 from collections.abc import Callable
 from typing import Any
@@ -13,6 +12,7 @@ from typing import Any
 from aiolocks.clock import now
 from aiolocks.config import Config
 from aiolocks.engine.claim import ENDED, Claim
+from aiolocks.engine.events import Hook, report
 from aiolocks.engine.ledger import Ledger
 from aiolocks.engine.relay import Relay
 from aiolocks.engine.sweeper import Sweeper
@@ -20,19 +20,16 @@ from aiolocks.engine.terms import WAITING_TERM, Terms, terms_for
 from aiolocks.engine.watchdog import Watchdog
 from aiolocks.errors import ClosedError, LockError
 from aiolocks.link.request import READ, WRITE, Request
-from aiolocks.link.wire import resolve, spawn
-from aiolocks.records import Event, EventKind
 from aiolocks.scripts import layout, registry
+from aiolocks.tasks import ignore, resolve, spawn
 from aiolocks.topology.router import Router
-
-log = logging.getLogger("aiolocks")
 
 _BLOCKS_GET = 3.0  # seconds to end, when closing
 _RELEASES_GET = 2.0  # seconds to be answered, after that
 
 
 class Engine:
-    def __init__(self, config: Config, on_event: Callable[[Event], object] | None) -> None:
+    def __init__(self, config: Config, on_event: Hook) -> None:
         self.config = config
         self.on_event = on_event
         self.loop = asyncio.get_running_loop()
@@ -52,6 +49,9 @@ class Engine:
         self.sweeper = Sweeper(self.router)
 
         self.closed_by_user = False
+        self.finished = False  # its connections are closed
+        self._step = max(min(0.25, config.watchdog_lease / 16, config.outage_timeout / 8), 0.005)
+        self._ticked, self._beaten = now(), now() - 0.75
         self._closing = asyncio.Event()
         self.task = spawn(self._run(), "watchdog")
 
@@ -78,37 +78,47 @@ class Engine:
 
     async def read(self, script: bytes, field: bytes, *values: bytes | int) -> Any:
         """Run a script that is safe to repeat, until it has no more to do."""
-        while (reply := await self._call(script, field, READ, layout.NONE, *values)) == 0:
+        while (reply := await self._call(script, field, READ, ignore, layout.NONE, *values)) == 0:
             pass
         return reply
 
     async def change(self, script: bytes, field: bytes, *values: bytes | int) -> Any:
         """Run a script that takes effect once. Cancelling the caller does not stop it."""
-        return await self._call(script, field, WRITE, self.new_id(), *values)
+        request_id = self.new_id()
+
+        def acknowledge(request: Request) -> None:
+            if request.copies == 1:
+                self.sweeper.acknowledge(request.bucket, request_id)
+
+        return await self._call(script, field, WRITE, acknowledge, request_id, *values)
 
     async def amend(self, field: bytes, claim_id: bytes, *values: bytes) -> bool:
         """Change any client's claim, and say whether it is held."""
-        return bool(await self._call(registry.AMEND, field, WRITE, claim_id, *values))
+        return bool(await self._call(registry.AMEND, field, WRITE, ignore, claim_id, *values))
 
     async def command(self, bucket: int, name: bytes, *values: bytes | int) -> Any:
-        """Run a plain command that reads a bucket."""
+        """Run a plain command on a bucket."""
         future = self.loop.create_future()
         command = (name, self.router.keys[bucket], *values)
         self.router.send(Request(bucket, command, READ, lambda _, reply: resolve(future, reply)))
         return _unwrap(await future, None)
 
     async def _call(
-        self, script: bytes, field: bytes, kind: int, request_id: bytes, *values: bytes | int
+        self,
+        script: bytes,
+        field: bytes,
+        kind: int,
+        on_success: Callable[[Request], None],
+        *values: bytes | int,
     ) -> Any:
         future = self.loop.create_future()
 
         def answered(request: Request, reply: Any) -> None:
-            receipted = kind == WRITE and script is not registry.AMEND
-            if receipted and request.copies == 1 and not isinstance(reply, Exception):
-                self.sweeper.acknowledge(request.bucket, request_id)
+            if not isinstance(reply, Exception):
+                on_success(request)
             resolve(future, reply)
 
-        self.send(script, field, kind, answered, request_id, *values)
+        self.send(script, field, kind, answered, *values)
         return _unwrap(await future, field)
 
     def nudge(self, field: bytes) -> None:
@@ -129,22 +139,7 @@ class Engine:
                 claim.hear(news)
 
     def _reconnected(self, server: str, absence: float) -> None:
-        self.report("reconnect", server, seconds=absence)
-
-    def report(
-        self,
-        kind: EventKind,
-        name: str,
-        primitive: str = "",
-        seconds: float = 0,
-        token: int = 0,
-        reason: str = "",
-    ) -> None:
-        if self.on_event is not None:
-            try:
-                self.on_event(Event(kind, name, primitive, seconds, token or None, reason))
-            except (Exception, asyncio.CancelledError):
-                log.exception("on_event raised, and was ignored")
+        report(self.on_event, "reconnect", server, seconds=absence)
 
     # The one task.
 
@@ -159,11 +154,10 @@ class Engine:
         self.router.disown()
 
     async def _run(self) -> None:
-        step = min(0.25, self.config.watchdog_lease / 16, self.config.outage_timeout / 8)
-        self._step, self._ticked, self._beaten = step, now(), now() - 0.75
         while self.serves is not None:
-            await self._pause(step)
+            await self._pause(self._step)
 
+        await self._pause(0)  # tasks that were cancelled together with this one get to clean up
         deadline = now() + _BLOCKS_GET
         while self._release_unused() and now() < deadline:
             await self._pause(0.002)
@@ -172,6 +166,7 @@ class Engine:
         while not all(link.idle for link in self.router.all_links()) and now() < deadline:
             await self._pause(0.001)
 
+        self.finished = True
         self.watchdog.stop()
         for claim in list(self.claims.values()):
             claim.forget()
@@ -199,6 +194,7 @@ class Engine:
             self._beaten = moment
             for link in set(self.router.links):
                 link.beat(needed=bool(self.claims))
+            self.relay.probe(self)
             self.sweeper.sweep()
             self.ledger.prune()
 

@@ -45,6 +45,8 @@ class GroupHold(Hold):
         self._parts: list[Hold] = []
         for part in parts:
             self._add(part)
+        if (earlier := table.get(key)) is not None and earlier._reason is not None:
+            earlier._unlist()
         table[key] = self
 
     @property
@@ -113,12 +115,14 @@ class MultiHold(GroupHold):
 
     __slots__ = ("_outer", "_size", "_tokens")
 
+    _outer: Hold | None
+
     def __init__(
         self, engine: Engine, name: str, parts: Sequence[Hold], key: Key, table: dict[Key, Any], stops: bool
     ) -> None:
-        self._outer: Hold | None = table.get(
-            key
-        )  # one that is no longer whole, and is the owner's after this
+        # One that is no longer whole is the owner's again after this.
+        earlier = table.get(key)
+        self._outer = None if earlier is None or earlier._reason else earlier
         self._size = len(parts)
         super().__init__(engine, name, parts, key, table, stops)
         self._tokens = dict(sorted(item for part in parts for item in part.tokens.items()))

@@ -15,6 +15,7 @@ from aiolocks.arguments import Duration
 from aiolocks.clock import now
 from aiolocks.engine import tickets
 from aiolocks.engine.claim import Claim
+from aiolocks.engine.events import report
 from aiolocks.engine.ledger import Key
 from aiolocks.errors import LockError, LockLostError, NotOwnerError
 from aiolocks.records import EventKind
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 log = logging.getLogger("aiolocks")
 
 Outcome = asyncio.Future[Any]  # its result is True, False for "it was gone", or an error
+_GONE = "Redis no longer had it"
 
 
 class Ending(enum.Enum):
@@ -48,12 +50,13 @@ class Membership:
 class Block:
     """One open `with` statement, entered at `site`. `task` is None in a thread, which cannot be cancelled."""
 
-    __slots__ = ("cancelling", "hold", "interrupted", "site", "stops", "task")
+    __slots__ = ("cancelling", "hold", "interrupted", "renewed", "site", "stops", "task")
 
     def __init__(self, hold: Hold, task: asyncio.Task[Any] | None, site: object, stops: bool) -> None:
         self.hold, self.task, self.site, self.stops = hold, task, site, stops
         self.cancelling = task.cancelling() if task is not None else 0
         self.interrupted = False
+        self.renewed = hold._renewed_at > 0  # it counts on a fixed lease being renewed
         hold._blocks += (self,)
 
     def interrupt(self) -> None:
@@ -128,7 +131,8 @@ class Hold:
     @property
     def lost(self) -> bool:
         self._verify()
-        return self._reason is not None
+        # The clock is for a worker thread, which may look but must leave the loss to the loop.
+        return self._reason is not None or (self.count > 0 and now() >= self._valid_until())
 
     @property
     def remaining(self) -> float:
@@ -152,6 +156,7 @@ class Hold:
         term = arguments.term(lease)
         self._check_usable()
         await self._settle(self._extend(term))
+        self.check()
 
     async def release(self) -> None:
         """Undo one level of re-entry. Raises LockLostError if it had been lost."""
@@ -256,6 +261,7 @@ class Hold:
                     await self._settle(self._extend(lease))
             if at_least:
                 await self._settle(self._reserve(at_least))
+            self.check()  # a loss in the meantime would stop no block that opens after it
         except BaseException:
             if self.count:
                 self._leave()
@@ -263,16 +269,17 @@ class Hold:
 
     def _leave(self, how: Ending = Ending.RELEASED) -> Outcome | None:
         """Undo one level, and at the last give the release to wait for, if any."""
-        if self._renewed_at == self.count:
+        self.count -= 1
+        # Levels may end in any order, so the depth alone does not say that the renewed one has.
+        if self.count < self._renewed_at and not self._groups() and not any(b.renewed for b in self._blocks):
             self._renewed_at = 0
             self._keep_renewed(-1)
-        self.count -= 1
         if self.count:
             return None
         self._unlist()
-        if self._primitive is not None and self._reason is None:
-            self._report("release")
         released = self._end(how)
+        if self._primitive is not None and self._reason is None:
+            self._report_release(released)
         for watcher in self._watchers:
             watcher(self)
         return released
@@ -284,7 +291,7 @@ class Hold:
         if isinstance(result, Exception):
             raise result
         if not result:
-            self._lose("Redis no longer had it")
+            self._lose(_GONE)
             raise self._lost_error()
 
     def _unlist(self) -> None:
@@ -323,9 +330,12 @@ class Hold:
         groups = [watcher.group() for watcher in self._watchers if isinstance(watcher, Membership)]
         return [group for group in groups if group is not None]
 
+    def _in_block(self) -> bool:
+        return bool(self._blocks) or any(group._in_block() for group in self._groups())
+
     def _in_use(self) -> bool:
-        """Whether code may still be running on the strength of it, after its loss."""
-        return bool(self._blocks) or any(group._reason and group._in_use() for group in self._groups())
+        """Whether a block is still being stopped for its loss. A Redlock's that can spare it is not."""
+        return bool(self._blocks) or any(group._reason and group._in_block() for group in self._groups())
 
     def _desert(self) -> None:
         """Its owner has ended. Leave the ledger, so that only users' references keep it alive."""
@@ -356,12 +366,24 @@ class Hold:
         for watcher in self._watchers:
             watcher(self)
 
-    def _report(self, kind: EventKind) -> None:
+    def _report_release(self, released: Outcome | None) -> None:
+        ended = now()
+
+        def answered(_: object = None) -> None:
+            if released is None or released.cancelled() or released.result():
+                self._report("release", ended)
+            else:
+                self._lose(_GONE)
+
+        answered() if released is None else released.add_done_callback(answered)
+
+    def _report(self, kind: EventKind, at: float = 0.0) -> None:
         """Tell `on_event` how long it has been since `_since`."""
-        seconds, token = now() - self._since, getattr(self, "token", 0)
-        self._engine.report(kind, self.name, self._primitive or "", seconds, token, self._reason or "")
+        seconds, token = (at or now()) - self._since, getattr(self, "token", 0)
+        report(
+            self._engine.on_event, kind, self.name, self._primitive or "", seconds, token, self._reason or ""
+        )
 
     def _lost_error(self) -> LockLostError:
-        return LockLostError(
-            f"The hold on {self.name!r} was lost: {self._reason}", self.name, self._reason or ""
-        )
+        reason = self._reason or "its lease ran out"
+        return LockLostError(f"The hold on {self.name!r} was lost: {reason}", self.name, reason)

@@ -5,17 +5,16 @@ from __future__ import annotations
 import asyncio
 import os
 import weakref
-from collections.abc import Callable
 
 import anyio
 
 from aiolocks.config import Config
 from aiolocks.engine.engine import Engine
+from aiolocks.engine.events import Hook
 from aiolocks.errors import LockError
-from aiolocks.records import Event
 from aiolocks.scripts import registry
 
-# Collecting a disowned engine would take its sockets out of a selector that a parent process shares.
+# Collecting an engine takes its sockets out of a selector that a parent process or a paused loop still uses.
 _disowned: list[Engine] = []
 _running: set[Engine] = set()
 _homes: weakref.WeakSet[Home] = weakref.WeakSet()
@@ -24,8 +23,11 @@ _homes: weakref.WeakSet[Home] = weakref.WeakSet()
 def _disown(engine: Engine) -> None:
     if engine in _running:
         _running.discard(engine)
-        _disowned.append(engine)
         engine.disown()
+        if engine.loop.is_closed():
+            engine.task._log_destroy_pending = False  # type: ignore[attr-defined]
+        else:
+            _disowned.append(engine)
 
 
 def _after_fork() -> None:
@@ -40,7 +42,7 @@ if hasattr(os, "register_at_fork"):
 
 
 class Home:
-    def __init__(self, config: Config, on_event: Callable[[Event], object] | None) -> None:
+    def __init__(self, config: Config, on_event: Hook) -> None:
         self.config = config
         self.on_event = on_event
         self.latest: Engine | None = None
@@ -56,9 +58,14 @@ class Home:
         if engine is not None and engine.serves is asyncio.get_running_loop():
             return engine
         engine = self.existing()
-        if engine is not None and (engine.closed_by_user or not engine.task.done()):
+        if engine is not None and (engine.closed_by_user or not engine.finished):
             engine.check_open(name)
         return self._start()
+
+    def engine_for_change(self, name: str) -> Engine:
+        """Like `engine`, but one that is closing will do: a count given back in a `finally` must arrive."""
+        engine = self.existing()
+        return self.engine(name) if engine is None or engine.finished else engine
 
     def existing(self) -> Engine | None:
         """The running loop's engine, open or not, if it has one."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from collections import OrderedDict
 from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -12,6 +13,8 @@ if TYPE_CHECKING:
     from aiolocks.engine.hold import Hold
 
 Key = tuple[Hashable, Owner]  # what is held, and by whom
+
+_MOST_LAPSED = 10_000  # that are remembered for one owner
 
 
 class Asking(Protocol):
@@ -31,14 +34,18 @@ class Ledger:
         self.exclusive: dict[Key, Hold] = {}
         self.shared: dict[Key, Hold] = {}
         self.permits: dict[Key, dict[Hold, None]] = {}  # oldest first
-        self._lost: dict[Owner, set[Hold]] = {}  # the watchdog no longer visits these
+        self._lost: dict[Owner, OrderedDict[Hold, None]] = {}  # the watchdog no longer visits these
 
     def note_lost(self, owner: Owner, hold: Hold) -> None:
-        self._lost.setdefault(owner, set()).add(hold)
+        holds = self._lost.setdefault(owner, OrderedDict())
+        holds[hold] = None
+        # A task that lives for ever may take ever new names on fixed leases, and leave them to lapse.
+        if len(holds) > _MOST_LAPSED and not (oldest := next(iter(holds)))._renews():
+            oldest._unlist()
 
     def forget_lost(self, owner: Owner, hold: Hold) -> None:
         if (holds := self._lost.get(owner)) is not None:
-            holds.discard(hold)
+            holds.pop(hold, None)
             if not holds:
                 del self._lost[owner]
 

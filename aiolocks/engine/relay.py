@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import copy
 from collections import OrderedDict
+from functools import partial
 from typing import TYPE_CHECKING
 
 from aiolocks.clock import now
-from aiolocks.scripts.layout import RELAY_CAP
+from aiolocks.link.request import READ, Request
+from aiolocks.scripts.layout import NONE, RELAY_CAP, bucket_of
+from aiolocks.scripts.registry import INSPECT
 
 if TYPE_CHECKING:
     from aiolocks.engine.attempt import Attempt
     from aiolocks.engine.claim import Claim
+    from aiolocks.engine.engine import Engine
 
 BUDGET = 0.005  # from the grant; after it, other clients get their turn
 
@@ -56,6 +60,14 @@ class Relay:
         for attempt in list(self.lines.get(field) or ()):
             attempt.fail(copy.copy(error))
 
+    def probe(self, engine: Engine) -> None:
+        """Those behind a local holder have asked the server nothing, so ask for them if it is away."""
+        links = engine.router.links
+        if any(link.failing for link in set(links)):
+            for field, line in self.lines.items():
+                if line and links[bucket_of(field)].failing:
+                    engine.send(INSPECT, field, READ, partial(_probed, line, list(line)), NONE, 0)
+
     def pass_on(self, claim: Claim) -> bool:
         """Give a surely held claim that has the turn straight to the next in line, if it may be."""
         line = self.lines[claim.want.field]
@@ -75,3 +87,10 @@ class Relay:
             claim.engine.watchdog.relabel_soon(claim)
         attempt.granted()
         return True
+
+
+def _probed(line: OrderedDict[Attempt, None], attempts: list[Attempt], _: Request, reply: object) -> None:
+    if isinstance(reply, Exception):
+        for attempt in attempts:
+            if attempt in line:
+                attempt.fail(copy.copy(reply))

@@ -7,8 +7,8 @@ from collections import defaultdict
 from typing import Any
 
 from aiolocks.link.request import READ, Request
-from aiolocks.link.wire import ignore
 from aiolocks.scripts import layout, registry
+from aiolocks.tasks import ignore
 from aiolocks.topology.router import Router
 
 _MOST_AT_ONCE = 16

@@ -18,6 +18,11 @@ def surely(term: float) -> float:
     return term * (1 - DRIFT) - min(term / 10, STOPPING_TIME)
 
 
+def grain_for(term: float) -> float:
+    """About a thirtieth. A power of two, so that ever new terms share the watchdog's slots."""
+    return 2.0 ** math.floor(math.log2(term / 30))
+
+
 class Owner(Protocol):
     """Whom a hold belongs to: a task, or a stand-in for a thread."""
 
@@ -36,9 +41,7 @@ class Terms:
         self.packed = layout.micros(lease)
         self.sure = surely(lease)
         self.rest = lease / 3 if renews else self.sure  # until the watchdog has work to do
-        # That work may be done this much sooner, to share a batch. A power of two, so that leases of
-        # ever new lengths share the schedule's slots.
-        self.grain = 2.0 ** math.floor(math.log2(lease / 30))
+        self.grain = grain_for(lease)  # that work may be done this much sooner, to share a batch
 
 
 terms_for = lru_cache(maxsize=256)(Terms)

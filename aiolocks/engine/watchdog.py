@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from aiolocks.clock import now
 from aiolocks.engine.claim import CONFIRMING, HELD, LOST, WAITING, Claim
-from aiolocks.engine.terms import restoring
+from aiolocks.engine.terms import grain_for, restoring
 from aiolocks.link.link import Link
 from aiolocks.link.request import GRANT, WRITE, Request
 from aiolocks.scripts import layout, registry
@@ -161,8 +161,8 @@ class Watchdog:
                     continue
                 if terms is renewed and next_renewal < claim.valid_until:
                     self.watch(claim, next_renewal, terms.grain)
-                elif claim.valid_until - moment > terms.grain:
-                    self.watch(claim, claim.valid_until, terms.grain)
+                elif (left := claim.valid_until - moment) > 0.1:
+                    self.watch(claim, claim.valid_until, grain_for(left))
                 else:
                     self.watch_until(claim, claim.valid_until)
             elif state == WAITING and claim.renewing is None:

@@ -12,7 +12,8 @@ from hiredis import ReplyError
 from aiolocks.config import Endpoint
 from aiolocks.errors import ConfigError
 from aiolocks.link import refusals
-from aiolocks.link.wire import NotReady, Wire, ignore, open_wire, pack_command, spawn
+from aiolocks.link.wire import NotReady, Wire, open_wire, pack_command
+from aiolocks.tasks import ignore, spawn
 
 _PING = pack_command(("PING",))
 _OPEN_TIMEOUT = 3.0

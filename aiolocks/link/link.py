@@ -23,8 +23,9 @@ from aiolocks.errors import ClosedError, LockError, UnavailableError
 from aiolocks.link import handshake, refusals
 from aiolocks.link.inbox import Inbox
 from aiolocks.link.request import GRANT, READ, RELEASE, Request
-from aiolocks.link.wire import NotReady, Refused, Wire, ignore, open_wire, pack_command, spawn
+from aiolocks.link.wire import NotReady, Refused, Wire, open_wire, pack_command
 from aiolocks.scripts.layout import RESEND_LIMIT
+from aiolocks.tasks import ignore, spawn
 
 log = logging.getLogger("aiolocks")
 
@@ -40,7 +41,9 @@ class Primary(NamedTuple):
     standby: bool = False  # a replica could take over, whatever the primary itself reports
 
 
-class Owner(Protocol):
+class Host(Protocol):
+    """What a link reports to."""
+
     config: Config
     clock: float  # seconds for which the event loop has been responsive
 
@@ -53,13 +56,13 @@ class Owner(Protocol):
 
 
 class Link:
-    def __init__(self, owner: Owner, locate: Callable[[], Awaitable[Primary]], sharded: bool) -> None:
-        self._owner = owner
-        self._config = config = owner.config
+    def __init__(self, host: Host, locate: Callable[[], Awaitable[Primary]], sharded: bool) -> None:
+        self._host = host
+        self._config = config = host.config
         self._locate = locate
         self._sharded = sharded
         self._loop = asyncio.get_running_loop()
-        self.inbox = Inbox(sharded, owner.deliver, lambda: owner.subscribed(self), owner.remap)
+        self.inbox = Inbox(sharded, host.deliver, lambda: host.subscribed(self), host.remap)
         self.probe = (b"", b"")  # a key and a channel of this server's, to try the user's rights on
 
         self.endpoint = config.endpoints[0]
@@ -102,7 +105,7 @@ class Link:
             return
         batch, self._outbox = self._outbox, []
         if not self._flight:
-            self._quiet_since = self._owner.clock
+            self._quiet_since = self._host.clock
         sent_at, data, writes = now(), [], False
         for request in batch:
             if request.callback is None:
@@ -121,7 +124,7 @@ class Link:
             writes = writes or request.kind != READ
             self._flight.append(request)
         if writes and self.confirmations:
-            timeout = max(int(self._config.replica_timeout * 1000), 1)
+            timeout = round(self._config.replica_timeout * 1000)
             data.append(pack_command(("WAIT", self.confirmations, timeout)))
             self._flight.append(Request(_OWN, (), READ, self._waited))
             self._waits += 1
@@ -130,7 +133,7 @@ class Link:
 
     def _receive(self, reply: Any) -> None:
         request = self._flight.popleft()
-        self._quiet_since = self._owner.clock
+        self._quiet_since = self._host.clock
         if reply.__class__ is ReplyError:
             self._refused(request, str(reply))
         elif self._waits and request.kind != READ:
@@ -153,7 +156,7 @@ class Link:
 
     def _refused(self, request: Request, said: str) -> None:
         if refusals.is_redirection(said):
-            self._owner.redirect(request, said, self)
+            self._host.redirect(request, said, self)
         elif isinstance(error := refusals.explain(said, str(self.endpoint)), NotReady):
             self._flight.appendleft(request)
             self.drop(said)
@@ -204,12 +207,12 @@ class Link:
             self._expire()
             return
         patience = self._patience + (self._config.replica_timeout if self._waits else 0)
-        if self._flight and self._owner.clock - self._quiet_since > patience:
+        if self._flight and self._host.clock - self._quiet_since > patience:
             self.drop("it has not answered")
         elif self._grace_until and now() >= self._grace_until:
             self._grace_until = 0.0
             for request in self._gated:
-                request.born = self._owner.clock
+                request.born = self._host.clock
             self._outbox[:0], self._gated = self._gated, []
             self._weigh_trust()
             self.flush()
@@ -225,7 +228,7 @@ class Link:
     def _beat_once(self) -> None:
         command = ("INFO", "replication") if self._config.replicas is None else ("PING",)
         request = Request(_OWN, command, READ, self._heard_beat)
-        request.born = self._owner.clock
+        request.born = self._host.clock
         self.send(request)
 
     def _heard_beat(self, _: Request, reply: Any) -> None:
@@ -242,7 +245,7 @@ class Link:
         self.trust = object() if sure and not self._grace_until else None
 
     def _expire(self) -> None:
-        oldest, stalest = self._owner.clock - self._config.outage_timeout, now() - RESEND_LIMIT
+        oldest, stalest = self._host.clock - self._config.outage_timeout, now() - RESEND_LIMIT
         waiting, self._outbox = self._outbox, []
         late = []
         for request in waiting:
@@ -284,7 +287,7 @@ class Link:
                     await self._open(primary, loading)
             except handshake.IsCluster as error:
                 self.problem = str(error)
-                self._owner.found_cluster(self.endpoint)
+                self._host.found_cluster(self.endpoint)
             except TimeoutError:
                 self.problem = "it has not answered"
                 timeout = min(timeout * 1.5, 5.0)
@@ -295,12 +298,12 @@ class Link:
             except LockError as error:
                 self._changed_at = last and now()
                 return self.fail(error)
-            except Exception as error:  # from a credential provider, say
-                self.problem = f"connecting raised {type(error).__name__}"
+            except Exception as error:  # it does not speak as Redis does
+                self.problem = f"its answer caused {type(error).__name__}"
             else:
                 self._changed_at, self.failing = now(), False
                 self._expire()
-                self._owner.connected(self, None if last is None else now() - began)
+                self._host.connected(self, None if last is None else now() - began)
                 return self.flush()
             self.failing = True
             await asyncio.sleep(random.uniform(0.05, 0.15))

@@ -8,12 +8,11 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import contextvars
 import os
 import socket
 import ssl
-from collections.abc import Callable, Coroutine, Iterable
-from typing import Any, TypeVar, cast
+from collections.abc import Callable, Iterable
+from typing import Any, cast
 
 import hiredis
 import redis.exceptions
@@ -21,8 +20,8 @@ from hiredis import ReplyError
 
 from aiolocks.config import Endpoint
 from aiolocks.errors import ConfigError
+from aiolocks.tasks import ignore, spawn
 
-T = TypeVar("T")
 Command = tuple[bytes | str | int, ...]
 pack_command = cast(Callable[[Command], bytes], hiredis.pack_command)  # its stub allows one word only
 
@@ -35,21 +34,6 @@ class NotReady(Exception):
 
 class Refused(NotReady):
     """Nothing accepted the connection."""
-
-
-def spawn(coroutine: Coroutine[Any, Any, T], name: str) -> asyncio.Task[T]:
-    """Start a background task: never eagerly, and without the context of whoever happened to cause it."""
-    return asyncio.Task(coroutine, name=f"aiolocks {name}", context=contextvars.Context())
-
-
-def ignore(*_: object) -> None:
-    """A callback for outcomes that nobody needs."""
-
-
-def resolve(future: asyncio.Future[T], result: T) -> None:
-    """Set a future's result, unless whoever waited for it has been cancelled."""
-    if not future.done():
-        future.set_result(result)
 
 
 class Wire(asyncio.BufferedProtocol):
@@ -183,6 +167,8 @@ async def open_wire(endpoint: Endpoint) -> Wire:
         await connection.disconnect(nowait=True)
         if isinstance(error, redis.exceptions.RedisError | OSError):
             raise _explain(endpoint, error) from None
+        if isinstance(error, Exception):  # from a credential provider, say, whose words may be secret
+            raise NotReady(f"connecting raised {type(error).__name__}") from None
         raise
     return EmbeddedWire(connection) if endpoint.embedded else Wire(connection)
 

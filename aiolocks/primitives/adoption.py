@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from aiolocks.engine import tickets
-from aiolocks.engine.attempt import Attempt, Owner
+from aiolocks.engine.attempt import Attempt
 from aiolocks.engine.claim_hold import PermitHold
 from aiolocks.engine.engine import Engine
 from aiolocks.engine.group_hold import MultiHold, give_back
 from aiolocks.engine.hold import Hold
 from aiolocks.engine.home import Home
-from aiolocks.engine.terms import Want
+from aiolocks.engine.terms import Owner, Want
 from aiolocks.errors import LockLostError
-from aiolocks.primitives.holdable import OnLost, running_task
+from aiolocks.primitives.holdable import OnLost, observe, running_task
 from aiolocks.primitives.multi_lock import MultiLock
 from aiolocks.primitives.named_lock import NamedLock
 from aiolocks.scripts import layout
@@ -20,7 +20,17 @@ from aiolocks.scripts import layout
 async def adopt(
     home: Home, parts: list[tickets.Part], owner: Owner | None, lease: float | None, on_lost: OnLost
 ) -> Hold:
-    engine, owner = home.engine(), owner or running_task()
+    adopting = _adopt(home, parts, owner or running_task(), lease, on_lost)
+    if home.on_event is None:
+        return await adopting
+    primitive = "multi_lock" if len(parts) > 1 else layout.KINDS[parts[0].kind]
+    return await observe(home, ", ".join(part.name for part in parts), primitive, adopting)
+
+
+async def _adopt(
+    home: Home, parts: list[tickets.Part], owner: Owner, lease: float | None, on_lost: OnLost
+) -> Hold:
+    engine = home.engine()
     locks = [
         NamedLock(home, "read_lock" if part.weight == 1 else "write_lock", part.name, on_lost=on_lost)
         for part in parts
@@ -37,6 +47,8 @@ async def adopt(
                 gone = error  # the ticket is spent now, so nobody else could free the rest
         if gone is not None:
             raise gone
+        for hold in holds:  # the whole would hear only of later losses
+            hold.check()
     except BaseException:
         give_back(holds)
         raise

@@ -45,4 +45,8 @@ class AtomicLong:
         return bool(await self._change(b"delete"))
 
     async def _change(self, change: bytes, *values: int) -> int:
-        return int(await self._home.engine(self.name).change(registry.COUNTER, self._field, change, *values))
+        return int(
+            await self._home.engine_for_change(self.name).change(
+                registry.COUNTER, self._field, change, *values
+            )
+        )

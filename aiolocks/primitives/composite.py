@@ -9,10 +9,10 @@ from typing import Unpack
 
 from aiolocks.arguments import UNSET
 from aiolocks.clock import now
-from aiolocks.engine.attempt import Owner
 from aiolocks.engine.group_hold import give_back
 from aiolocks.engine.hold import Hold
 from aiolocks.engine.ledger import Key
+from aiolocks.engine.terms import Owner
 from aiolocks.errors import LockTimeoutError
 from aiolocks.primitives.holdable import Term
 from aiolocks.primitives.lock import Lock, LockOptions
@@ -89,6 +89,7 @@ class Composite(Lock):
         if at_least := at_least or self._at_least:
             try:
                 await hold._settle(hold._reserve(at_least))
+                hold.check()
             except BaseException:
                 give_back([hold])
                 raise

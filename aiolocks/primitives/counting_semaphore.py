@@ -39,7 +39,7 @@ class CountingSemaphore:
         engine = self._home.engine(self.name)
         taking = Attempt(engine, want, engine.renewed, seconds, running_task()).claimed()
         claim = await (
-            taking if engine.on_event is None else observe(engine, self.name, want.primitive, taking)
+            taking if engine.on_event is None else observe(self._home, self.name, want.primitive, taking)
         )
         claim.forget()
         if not claim.stray:
@@ -83,7 +83,7 @@ class CountingSemaphore:
 
     async def _change(self, change: bytes, number: int) -> int:
         return int(
-            await self._home.engine(self.name).change(
+            await self._home.engine_for_change(self.name).change(
                 registry.PERMITS, self._field, change, number, self._seed
             )
         )

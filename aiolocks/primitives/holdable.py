@@ -13,10 +13,10 @@ from typing import Any, Literal, TypeVar
 from aiolocks import arguments
 from aiolocks.arguments import UNSET, Duration, Unset
 from aiolocks.clock import now
-from aiolocks.engine.attempt import Owner
-from aiolocks.engine.engine import Engine
+from aiolocks.engine.events import report
 from aiolocks.engine.hold import Block, Hold
 from aiolocks.engine.home import Home
+from aiolocks.engine.terms import Owner
 from aiolocks.errors import LockTimeoutError, NotOwnerError
 
 T = TypeVar("T")
@@ -40,19 +40,19 @@ def read_lease(lease: Lease, default: Term) -> Term:
     return None if lease is None else arguments.term(lease)
 
 
-async def observe(engine: Engine, name: str, primitive: str, waiting: Coroutine[Any, Any, T]) -> T:
+async def observe(home: Home, name: str, primitive: str, waiting: Coroutine[Any, Any, T]) -> T:
     """Tell `on_event` how a wait ends."""
     began = now()
     try:
         result = await waiting
     except BaseException as error:
         if isinstance(error, LockTimeoutError):
-            engine.report("timeout", name, primitive, now() - began)
+            report(home.on_event, "timeout", name, primitive, now() - began)
         else:
-            engine.report("abandon", name, primitive, now() - began, reason=type(error).__name__)
+            report(home.on_event, "abandon", name, primitive, now() - began, reason=type(error).__name__)
         raise
     if not isinstance(result, Hold):
-        engine.report("grant", name, primitive, now() - began)
+        report(home.on_event, "grant", name, primitive, now() - began)
     elif result.count == 1:
         result._primitive, result._since = primitive, began
         result._report("grant")
@@ -106,8 +106,9 @@ class Holdable:
     def _acquire(self, owner: Owner, wait: float | None, lease: Term) -> Coroutine[Any, Any, Hold]:
         if self._home.on_event is None:
             return self._obtain(owner, wait, lease, self._at_least)
-        engine = self._home.engine(self.name)
-        return observe(engine, self.name, self._primitive, self._obtain(owner, wait, lease, self._at_least))
+        return observe(
+            self._home, self.name, self._primitive, self._obtain(owner, wait, lease, self._at_least)
+        )
 
     def _caller(self) -> Owner | None:
         return self._owner or caller()

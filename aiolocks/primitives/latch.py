@@ -49,7 +49,7 @@ class Latch:
         """Return once it is open. Raises LockTimeoutError, or LatchAbortedError."""
         seconds, engine = read_wait(wait, None), self._home.engine(self.name)
         waiting = self._wait(engine, seconds)
-        await (waiting if engine.on_event is None else observe(engine, self.name, "latch", waiting))
+        await (waiting if engine.on_event is None else observe(self._home, self.name, "latch", waiting))
 
     @answer
     async def try_wait(self, wait: Duration | None = 0) -> bool:
@@ -110,5 +110,7 @@ class Latch:
 
     async def _change(self, change: bytes, *value: bytes | int) -> bytes:
         return bytes(
-            await self._home.engine(self.name).change(registry.LATCH, self._field, change, self._keep, *value)
+            await self._home.engine_for_change(self.name).change(
+                registry.LATCH, self._field, change, self._keep, *value
+            )
         )

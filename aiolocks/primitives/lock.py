@@ -9,14 +9,13 @@ from typing import Any, Protocol, TypedDict
 
 from aiolocks.arguments import UNSET, Duration
 from aiolocks.clock import now
-from aiolocks.engine.attempt import Owner
 from aiolocks.engine.engine import Engine
 from aiolocks.engine.group_hold import give_back
 from aiolocks.engine.hold import Hold
 from aiolocks.engine.home import Home
 from aiolocks.engine.ledger import Key
+from aiolocks.engine.terms import Owner
 from aiolocks.errors import DeadlockError, LockTimeoutError, NotOwnerError
-from aiolocks.link.wire import spawn
 from aiolocks.primitives.answers import Answer, answer
 from aiolocks.primitives.holdable import (
     Holdable,
@@ -27,8 +26,10 @@ from aiolocks.primitives.holdable import (
     read_lease,
     read_wait,
     running_task,
+    unless_busy,
 )
 from aiolocks.records import Info
+from aiolocks.tasks import spawn
 
 
 class LockOptions(TypedDict, total=False):
@@ -144,11 +145,7 @@ class Lock(Holdable):
         return None if engine is None else self._table(engine).get((self._subject, owner))
 
     async def _try(self, owner: Owner | None, wait: float | None, lease: Term) -> bool:
-        try:
-            await self._acquire(owner or running_task(), wait, lease)
-        except LockTimeoutError:
-            return False
-        return True
+        return await unless_busy(self._acquire(owner or running_task(), wait, lease)) is not False
 
     async def _release(self, owner: Owner | None) -> None:
         hold = self._hold_of(owner or running_task())

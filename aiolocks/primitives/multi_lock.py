@@ -95,7 +95,7 @@ class MultiLock(Composite):
             while bids:  # the last to be asked is the last to be answered, so this waits once
                 await bids[-1].future
                 if (part := bids.pop().take()) is not None:
-                    parts.append(part)
+                    parts.insert(0, part)
         finally:
             for bid in bids:
                 bid.abandon()

@@ -5,14 +5,14 @@ from __future__ import annotations
 from typing import Unpack
 
 from aiolocks.arguments import UNSET
-from aiolocks.engine.attempt import Attempt, Owner
+from aiolocks.engine.attempt import Attempt
 from aiolocks.engine.claim import Claim
 from aiolocks.engine.claim_hold import ClaimHold
 from aiolocks.engine.engine import Engine
 from aiolocks.engine.hold import Hold
 from aiolocks.engine.home import Home
 from aiolocks.engine.ledger import Key
-from aiolocks.engine.terms import Want
+from aiolocks.engine.terms import Owner, Want
 from aiolocks.errors import DeadlockError
 from aiolocks.link.wire import Command
 from aiolocks.primitives.holdable import Term
@@ -88,11 +88,7 @@ class NamedLock(Lock):
                 self.name,
             )
         writer = engine.ledger.exclusive.get(key) if self._shared else None
-        if not isinstance(writer, ClaimHold):
-            return wait, ()
-        writer.check()
-        writer._claim.pass_turn()  # it must not be relayed to another task while this one reads
-        return 0, (b"beside", writer._claim.id)
+        return (0, writer._share()) if isinstance(writer, ClaimHold) else (wait, ())
 
     def _attempt(
         self,
@@ -112,6 +108,8 @@ class NamedLock(Lock):
         table = self._table(claim.engine)
         if self._shared and (writer := claim.engine.ledger.exclusive.get(key)) is not None:
             claim.token = writer.token
+        if key in table:  # a lost one, which a lock that is not reentrant replaces
+            table[key]._unlist()
         hold = table[key] = ClaimHold(claim, key, table, self._stops)
         return hold
 

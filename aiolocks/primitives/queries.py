@@ -38,6 +38,10 @@ async def read_info(engine: Engine, field: bytes, most: int = _MOST_LISTED) -> I
     )
 
 
+def is_in_use(info: Info) -> bool:
+    return bool(info.holder_count or info.waiter_count) or info.value is not None
+
+
 async def scan(home: Home, pattern: str) -> AsyncIterator[Info]:
     arguments.text(pattern, "pattern")
     matches = re.compile(fnmatch.translate(pattern)).match
@@ -56,5 +60,5 @@ async def scan(home: Home, pattern: str) -> AsyncIterator[Info]:
             fields = [field for field in stored - seen if matches(layout.name_of(field))]
             seen.update(fields)
             for info in await asyncio.gather(*(read_info(engine, field) for field in fields)):
-                if info.holder_count or info.waiter_count or info.value is not None:
+                if is_in_use(info):
                     yield info

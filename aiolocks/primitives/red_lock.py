@@ -14,13 +14,13 @@ from aiolocks.engine.hold import Hold
 from aiolocks.engine.ledger import Key
 from aiolocks.errors import ConfigError, LockTimeoutError, UnavailableError
 from aiolocks.link.link import Link
-from aiolocks.link.wire import resolve, spawn
 from aiolocks.primitives.composite import Composite, Patience, check_members, place_of
 from aiolocks.primitives.holdable import Term
 from aiolocks.primitives.lock import Lock, LockOptions
 from aiolocks.primitives.named_lock import NamedLock
 from aiolocks.primitives.seats import QuorumHold, Seats
 from aiolocks.records import Info
+from aiolocks.tasks import resolve, spawn
 
 T = TypeVar("T")
 

@@ -15,10 +15,10 @@ from aiolocks.engine.group_hold import GroupHold, give_back
 from aiolocks.engine.hold import Ending, Hold, Outcome
 from aiolocks.engine.ledger import Key
 from aiolocks.errors import ConfigError, LockError
-from aiolocks.link.wire import ignore
 from aiolocks.primitives.holdable import Term
 from aiolocks.primitives.lock import Bid
 from aiolocks.primitives.named_lock import NamedLock
+from aiolocks.tasks import ignore
 
 log = logging.getLogger("aiolocks")
 
@@ -36,6 +36,7 @@ class Seats:
         self.parts: dict[NamedLock, Hold] = {}
         self.errors: dict[NamedLock, Exception] = {}
         self.token = 0
+        self.warns = True  # not while a hold keeps asking
         self.agreed: dict[NamedLock, bool] = {}  # has it recorded `token`? False while it is being asked to
         self.on_change: Callable[[NamedLock], None] = ignore
 
@@ -57,7 +58,7 @@ class Seats:
                 self.parts[member] = part
         except Exception as error:
             self.errors[member] = error.with_traceback(None)
-            if isinstance(error, ConfigError):
+            if isinstance(error, ConfigError) and self.warns:
                 log.warning("A member of the Redlock %r cannot be used: %s", member.name, error)
         self.on_change(member)
 
@@ -76,8 +77,7 @@ class Seats:
                 self.agreed[member] = part.token >= self.token
                 if not self.agreed[member]:
                     assert isinstance(part, ClaimHold)
-                    part._claim.token = self.token
-                    outcome = part._claim.amend(b"token", b"%d" % self.token)
+                    outcome = part._raise_token(self.token)
                     outcome.add_done_callback(partial(self._recorded, member, self.agreed))
         return sum(self.agreed.values()) >= self.quorum
 
@@ -113,7 +113,7 @@ class QuorumHold(GroupHold):
     ) -> None:
         super().__init__(engine, name, list(seats.parts.values()), key, table, stops)
         self.token, self._seats = seats.token, seats
-        seats.agreed = {}
+        seats.agreed, seats.warns = {}, False
         seats.on_change = _weakly(self._seat_changed)
         for member in seats.members:
             if member not in seats.parts and member not in seats.bids:
@@ -130,12 +130,16 @@ class QuorumHold(GroupHold):
             self._engine.loop.call_later(_WIDEN_AFTER, _weakly(self._widen), member)
         else:
             self._add(part)
+            if part.lost:
+                self._part_changed(part)
 
     def _widen(self, member: NamedLock) -> None:
         if remaining := self.remaining:
             self._seats.bid(member, _WIDEN_WAIT, None if self._renews() else remaining)
 
     def _part_changed(self, part: Hold) -> None:
+        if part not in self._parts:
+            return
         if self._reason is None and self._spare() == 0:
             self._lose(f"it no longer has a majority: {part._reason or 'a member was released'}")
         elif self._reason is None or not part.count:

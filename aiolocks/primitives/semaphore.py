@@ -9,11 +9,11 @@ from typing import Any, Self
 
 from aiolocks import arguments
 from aiolocks.arguments import UNSET, Duration
-from aiolocks.engine.attempt import Attempt, Owner
+from aiolocks.engine.attempt import Attempt
 from aiolocks.engine.claim_hold import PermitHold
 from aiolocks.engine.hold import Hold
 from aiolocks.engine.home import Home
-from aiolocks.engine.terms import Want
+from aiolocks.engine.terms import Owner, Want
 from aiolocks.errors import NotOwnerError
 from aiolocks.primitives.answers import Answer
 from aiolocks.primitives.holdable import (

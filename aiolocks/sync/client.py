@@ -143,7 +143,7 @@ class Client:
 
         return decorate
 
-    def lead(self, name: str, run: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+    def lead(self, name: str, run: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Call `run(...)` in this thread, on one host at a time, and end as it ends.
 
         Nothing can stop it after a loss: it must call `check()` on `client.lock(name).hold` as it goes.

@@ -8,14 +8,14 @@ from typing import Any, Literal, TypedDict, TypeVar, Unpack
 
 import aiolocks
 from aiolocks.arguments import UNSET, Duration
-from aiolocks.engine.attempt import Owner
 from aiolocks.engine.group_hold import give_back
 from aiolocks.engine.hold import Block
-from aiolocks.link.wire import spawn
+from aiolocks.engine.terms import Owner
 from aiolocks.primitives.holdable import Holdable, Lease, Wait
 from aiolocks.sync.face import Face, ThreadOwner, acting_for, blocking
 from aiolocks.sync.hold import Guard, Hold, faced, undo_hold
 from aiolocks.sync.loop import Undo, call
+from aiolocks.tasks import spawn
 
 Inner = TypeVar("Inner", bound=Holdable)
 

@@ -11,8 +11,9 @@ from aiolocks.config import Config, Endpoint
 from aiolocks.errors import ConfigError, LockError, UnavailableError
 from aiolocks.link.link import FAILOVER_GRACE, Link, Primary
 from aiolocks.link.request import Request
-from aiolocks.link.wire import NotReady, spawn
+from aiolocks.link.wire import NotReady
 from aiolocks.scripts import layout
+from aiolocks.tasks import spawn
 from aiolocks.topology.cluster import SlotMap, locate_node
 from aiolocks.topology.replicated import Replicated
 from aiolocks.topology.sentinel import Sentinels
@@ -159,7 +160,8 @@ class Router:
             self.remap()
         if self.clock - request.born > self.config.outage_timeout:
             request.answer(UnavailableError(f"The cluster's nodes keep redirecting to each other: {said}"))
-        node.send(request)
+        else:
+            node.send(request)
 
     def remap(self) -> None:
         if self._slots is not None and (self._remapping is None or self._remapping.done()):

@@ -10,7 +10,8 @@ from aiolocks.clock import now
 from aiolocks.config import Endpoint
 from aiolocks.errors import LockError
 from aiolocks.link.handshake import checked
-from aiolocks.link.wire import Command, NotReady, Refused, open_wire, spawn
+from aiolocks.link.wire import Command, NotReady, Refused, open_wire
+from aiolocks.tasks import spawn
 
 Address = tuple[str, int]
 Answers = list[tuple[Endpoint, list[Any]]]
@@ -25,8 +26,6 @@ async def _ask(endpoint: Endpoint, commands: Sequence[Command]) -> list[Any] | E
             wire.close()
     except (NotReady, LockError) as error:
         return error
-    except Exception as error:  # from a credential provider, say
-        return NotReady(f"connecting raised {type(error).__name__}")
 
 
 async def survey(endpoints: Sequence[Endpoint], *commands: Command) -> Answers:

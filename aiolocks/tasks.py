@@ -1,0 +1,23 @@
+"""Background tasks and futures, as every layer uses them."""
+
+import asyncio
+import contextvars
+from collections.abc import Coroutine
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+def spawn(coroutine: Coroutine[Any, Any, T], name: str) -> asyncio.Task[T]:
+    """Start a background task: never eagerly, and without the context of whoever happened to cause it."""
+    return asyncio.Task(coroutine, name=f"aiolocks {name}", context=contextvars.Context())
+
+
+def ignore(*_: object) -> None:
+    """A callback for outcomes that nobody needs."""
+
+
+def resolve(future: asyncio.Future[T], result: T) -> None:
+    """Set a future's result, unless whoever waited for it has been cancelled."""
+    if not future.done():
+        future.set_result(result)
