@@ -62,7 +62,7 @@ def test_a_holder_is_excused_only_if_it_was_stopped_past_its_lease(first, facts,
 
 @pytest.mark.parametrize(("until", "verdict"), [(5, {FROZEN}), (7, {"tokens"})])
 def test_one_frozen_as_it_entered_must_know_that_its_grant_is_stale(until, verdict):
-    stale = hold("a", 1, 5, 5.01, ask=1, until=until, lost=1)
+    stale = hold("a", 1, 5, 5.01, ask=1, until=until, lost=int(until == 5))
     assert judge(stale, hold("b", 2, 4, 4.5), facts=["1.1 5 freeze a"]) == verdict
 
 

@@ -81,7 +81,9 @@ class Visit:
                 self.write("sure", f"{moment + hold.remaining:.6f}", moment)
             await asyncio.sleep(seconds)
         finally:
-            self.write("exit", int(hold.lost))
+            # Wherever a freeze falls, the line must be true of its time: held before, or lost after.
+            moment, lost = monotonic(), hold.lost
+            self.write("exit", int(lost), None if lost else moment)
 
 
 async def _lost_within(hold, seconds):
