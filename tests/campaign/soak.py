@@ -35,7 +35,7 @@ class Churn:
 
     async def _hold(self, kind, client, name):
         choice = self._random.choice
-        options = {"wait": choice([None, 0, 0.002]), "lease": choice([None, None, 0.01])}
+        options = {"wait": choice([None, 0, 0.002]), "lease": choice([None, None, 0.3])}
         if kind == "semaphore":
             lock = client.semaphore(name, 1, **options)
         elif kind == "multi":
@@ -46,7 +46,7 @@ class Churn:
                 [client.lock(name, **options), client.fair_lock(name, **options), pair.read, pair.write]
             )
         async with lock:
-            await asyncio.sleep(choice([0, 0, 0.003, 0.02]))
+            await asyncio.sleep(choice([0, 0, 0.003, 0.02] * 10 + [0.4]))
 
     async def _contend(self, name, uses):
         tasks = [asyncio.create_task(use(self._random.choice(self._clients), name)) for use in uses]
@@ -63,13 +63,14 @@ class Churn:
             ["lock"] * 6 + ["semaphore", "semaphore", "multi", "seats", "latch", "counter"]
         )
         if kind == "seats":
-            await self._contend(name, [lambda c, n: c.counting_semaphore(n, 1).acquire(wait=0.002)] * 3)
+            # On another client, a cancelled request could arrive after the deletion and seed it again.
+            await self._contend(name, [lambda _, n: client.counting_semaphore(n, 1).acquire(wait=0.002)] * 3)
             await client.counting_semaphore(name).delete()
         elif kind == "latch":
-            latch = client.latch(name, keep=5)
+            latch = client.latch(name, keep=10)
             await latch.try_set_count(2)
             await latch.count_down(key=name)
-            await self._contend(name, [lambda c, n: c.latch(n, keep=5).wait(0.002)] * 2)
+            await self._contend(name, [lambda c, n: c.latch(n, keep=10).wait(0.002)] * 2)
         elif kind == "counter":
             await client.atomic_long(name).add(1)
             await client.atomic_long(name).delete()
