@@ -32,6 +32,7 @@ class Churn:
     def __init__(self, clients, seed):
         self._clients, self._random = clients, Random(seed)
         self.names = 0
+        self._next_latch = 0  # they are paced, or how many are stored would follow the machine's speed
 
     async def _hold(self, kind, client, name):
         choice = self._random.choice
@@ -66,7 +67,8 @@ class Churn:
             # On another client, a cancelled request could arrive after the deletion and seed it again.
             await self._contend(name, [lambda _, n: client.counting_semaphore(n, 1).acquire(wait=0.002)] * 3)
             await client.counting_semaphore(name).delete()
-        elif kind == "latch":
+        elif kind == "latch" and monotonic() > self._next_latch:
+            self._next_latch = monotonic() + 0.25
             latch = client.latch(name, keep=10)
             await latch.try_set_count(2)
             await latch.count_down(key=name)
