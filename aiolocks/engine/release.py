@@ -30,7 +30,8 @@ class Release:
         self.give_up_at = 0.0
         router, want = claim.engine.router, claim.want
         # Finding nothing proves a loss only if the server could have been asked while it was held.
-        self.telling = router.links[want.bucket].wire is not None
+        link = router.links[want.bucket]
+        self.telling = link.wire is not None
         plain = (b"EVALSHA", registry.RELEASE, b"1", router.keys[want.bucket], want.field, claim.id)
         request = Request(want.bucket, plain, RELEASE, self._answered)
         if claim.passes or claim.stray or claim.at_least:
@@ -39,6 +40,8 @@ class Release:
         if unanswered is not None:
             request.elsewhere = unanswered.wire, (*plain, 0, 0, 1)
         router.send(request)
+        if claim.trust is not None and outcome is not None:  # it had to wait, so someone probably waits now
+            link.flush()
 
     def _answered(self, request: Request, reply: Any) -> None:
         claim, outcome, self.outcome = self.claim, self.outcome, None

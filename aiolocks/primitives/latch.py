@@ -16,7 +16,7 @@ from aiolocks.records import Info
 from aiolocks.scripts import layout, registry
 
 _MAX_REASON = 1000  # characters; the rest is cut
-_REASONS = {b"deleted": "it was deleted", b"forgotten": "it has ended many times since, and how is forgotten"}
+_REASONS = {b"deleted": "it was deleted", b"forgotten": "how it ended is no longer known"}
 
 
 class Latch:

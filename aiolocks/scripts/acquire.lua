@@ -5,6 +5,7 @@ local term, patience, weight, limit, label = ARGV[3], ARGV[4], ARGV[5], ARGV[6],
 local how, other = ARGV[8] or NONE, ARGV[9]
 local kind = sub(field, 1, 1)
 
+-- include claim
 if not record and not receipt and how == NONE and (kind == 'L' or kind == 'S' and limit - weight >= 0) then
   local token = next_token()
   local since = last_token == now and token or format(WHOLE, now)
@@ -61,6 +62,7 @@ if r.turn == NONE or kind == 'T' then
   if fits(r, claim) then return grant(next_token()) end
 end
 if patience == '0' then
+  -- include review
   return save(r.unsettled and 0 or describe(r, 5))
 end
 insert(r, claim)

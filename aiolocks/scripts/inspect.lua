@@ -2,13 +2,14 @@
 -- Replies: 0, ask again; or {holders, waiters, list, list, weight in use, limit, data}.
 local most = tonumber(ARGV[3])
 if sub(field, 1, 1) == 'N' then return {0, 0, {}, {}, 0, record, ''} end
--- include queue
+-- include review
 even_when_full()
 
 local r = open(field, record)
 reap(r)
 settle(r)
 if r.unsettled then return save(0) end
+if most > 0 then prune(r) end
 local reply = describe(r, most)
 local limit = r.limit or most > 0 and r.first ~= NONE and tonumber(find(r, r.first).limit)
 reply[5], reply[6], reply[7] = r.used, limit or false, r.data

@@ -1,6 +1,7 @@
 -- A resource is one linked list of claims: the granted ones, then from `turn` on the waiting ones.
 -- The first claim's `previous` and the last one's `next` are stale, and never read.
 -- include store
+-- include claim
 local NEVER = 2 ^ 53
 local RELAY_CAP = 4096 -- a client may use this many tokens above the one it was granted
 
@@ -16,8 +17,7 @@ local function is_waiting(claim)
 end
 
 local function decode(text)
-  local deadline, state, claim_id, token, weight, limit, since, previous, next_id, label =
-    string.match(text, '^(%d+) (.) (%S+) (%d+) (%d+) (%d+) (%d+) (%S+) (%S+) (.*)')
+  local deadline, state, claim_id, token, weight, limit, since, previous, next_id, label = string.match(text, CLAIM)
   return {
     deadline = tonumber(deadline), state = state, id = claim_id, token = token, weight = weight,
     limit = limit, since = since, previous = previous, next = next_id, label = label,
@@ -26,10 +26,6 @@ end
 
 local function encode(c)
   return claim_record(c.deadline, c.state, c.id, c.token, c.weight, c.limit, c.since, c.previous, c.next, c.label)
-end
-
-local function claim_field(r, claim_id)
-  return 'c' .. claim_id .. ' ' .. r.field
 end
 
 -- Load a resource, from `text` if the caller has read it already.
@@ -61,7 +57,7 @@ end
 
 local function find(r, claim_id)
   if r.claims[claim_id] == nil and r.first ~= NONE and not r.alone then
-    local text = call('HGET', key, claim_field(r, claim_id))
+    local text = call('HGET', key, claim_field(r.field, claim_id))
     r.claims[claim_id] = text and decode(text)
   end
   return r.claims[claim_id]
@@ -143,9 +139,9 @@ local function flush(r)
   for claim_id in pairs(r.changed) do
     local claim = r.claims[claim_id]
     if claim and claim ~= alone then
-      writes[claim_field(r, claim_id)] = encode(claim)
+      writes[claim_field(r.field, claim_id)] = encode(claim)
     elseif claim_id ~= r.alone then
-      writes[claim_field(r, claim_id)] = false
+      writes[claim_field(r.field, claim_id)] = false
     end
   end
   if alone then

@@ -15,20 +15,3 @@ if header and sub(header, 1, #VERSION) ~= VERSION then
   return redis.error_reply('LAYOUT ' .. string.match(header, '^%w*'))
 end
 local last_token = header and tonumber(sub(header, #VERSION + 1)) or 0
-
-local function next_token()
-  last_token = math.max(last_token + 1, now)
-  return format(WHOLE, last_token)
-end
-
-local function claim_record(deadline, state, claim_id, token, weight, limit, since, previous, following, label)
-  return format(WHOLE, deadline) .. ' ' .. state .. ' ' .. claim_id .. ' ' .. token .. ' ' .. weight .. ' '
-    .. limit .. ' ' .. since .. ' ' .. previous .. ' ' .. following .. ' ' .. label
-end
-
--- A resource with one granted claim and nothing else is stored as that claim's record.
--- If `text` is such a record, and `claim_id` holds it, give the position just before the token.
-local function held_alone(text, claim_id)
-  local mark = ' H ' .. claim_id .. ' '
-  return text and sub(text, DIGITS + 1, DIGITS + #mark) == mark and DIGITS + #mark
-end

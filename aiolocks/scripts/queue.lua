@@ -1,5 +1,6 @@
 -- The fair, weighted queue under every primitive: drop what has lapsed, grant what fits.
 -- include list
+local ALL = 1e9 -- a lock's limit
 local budget = 100 -- claims that one script may examine in bulk; `r.unsettled` says that more remain
 
 local function spend(r)
@@ -52,12 +53,17 @@ local function reap(r)
   r.cursor = NONE
 end
 
+-- Whether a waiting claim should be passed over: it has lapsed, its client has died, or it can never fit.
+local function is_stale(r, claim)
+  return claim.deadline <= now or too_heavy(r, claim) or claim.state == LISTENING and not route(client_of(claim.id))
+end
+
 -- Grant from the head of the queue while weight fits.
 local function settle(r)
   while r.turn ~= NONE do
+    if r.kind == 'L' and r.used >= ALL and r.cursor == NONE and now < r.soonest then return end
     local claim = find(r, r.turn)
-    local dead = claim.state == LISTENING and not route(client_of(claim.id))
-    if dead or claim.deadline <= now or too_heavy(r, claim) then
+    if is_stale(r, claim) then
       if not spend(r) then return end
       remove(r, claim)
       tell(claim.id, 'gone')
@@ -99,18 +105,4 @@ end
 -- The reply for a claim that still waits: minus the time until something may change unannounced.
 local function still_waiting(r)
   return r.unsettled and -1 or -math.max(r.soonest - now, 1)
-end
-
--- {holders, waiters, first `most` holders, first `most` waiters}
-local function describe(r, most)
-  local function list(claim_id, stop)
-    local rows = {}
-    while claim_id ~= stop and #rows < most do
-      local c = find(r, claim_id)
-      rows[#rows + 1] = {c.id, c.token, c.weight, now - c.since, c.deadline - now, c.label}
-      claim_id = after(r, c)
-    end
-    return rows
-  end
-  return {r.held, r.waiting, list(r.first, r.turn), list(r.turn, NONE)}
 end

@@ -9,15 +9,18 @@ from importlib.resources import files
 SOURCES: dict[bytes, bytes] = {}  # by SHA-1; each new connection loads those that its server lacks
 
 
-def _read(name: str) -> str:
-    """Give a file's code, with each `-- include NAME` line replaced by that file's."""
+def _read(name: str, included: set[str]) -> str:
+    """Give a file's code, with the first `-- include NAME` line for each name replaced by that file's."""
+    if name in included:
+        return ""
+    included.add(name)
     text = files(__package__).joinpath(f"{name}.lua").read_text("utf-8")
-    text = re.sub(r"(?m)^-- include (\w+)$", lambda line: _read(line[1]), text)
+    text = re.sub(r"(?m)^ *-- include (\w+)$", lambda line: _read(line[1], included), text)
     return re.sub(r"(?m)^ *(--.*\n)?", "", text)
 
 
 def _register(*parts: str) -> bytes:
-    source = "".join(map(_read, parts)).encode()
+    source = "".join(_read(part, set()) for part in parts).encode()
     sha = hashlib.sha1(source, usedforsecurity=False).hexdigest().encode()
     SOURCES[sha] = source
     return sha

@@ -4,7 +4,8 @@
 -- Replies: 0, there was no such claim; 1, ended; 2, ended, and there is more to grant.
 local used, at_least, bar = ARGV[3] or '0', ARGV[4] or '0', ARGV[5] == '1'
 
-if not ARGV[3] and held_alone(record, id) then
+local alone = ' H ' .. id .. ' ' -- how the record goes on, if the resource is this claim and nothing else
+if not ARGV[3] and record and sub(record, DIGITS + 1, DIGITS + #alone) == alone then
   return call('HDEL', key, field)
 end
 

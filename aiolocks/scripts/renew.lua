@@ -1,23 +1,42 @@
 -- Hold granted claims for another term. Safe to repeat, and never makes a claim.
 -- ARGV is (field, id, term) for each. Replies with each one's token, or 0 if it is not granted.
--- include queue
-even_when_full()
+-- include claim
+call('HDEL', key, NONE) -- see `even_when_full`
 
-local function renew(name, claim_id, term, text)
-  local at = not resources[name] and held_alone(text, claim_id)
-  local deadline = at and tonumber(sub(text, 1, DIGITS))
-  if at and deadline > now then
-    writes[name] = format(WHOLE, math.max(deadline, now + term)) .. sub(text, DIGITS + 1)
-    return tonumber(sub(text, at + 1, at + DIGITS))
+-- Putting off a live claim's deadline changes nothing else, so it needs only the claim's own record.
+local function put_off(name, claim_id, term)
+  local place, text = name, name == field and not ARGV[4] and record or call('HGET', key, name)
+  if text and sub(text, 1, 1) == 'Q' then
+    place = claim_field(name, claim_id)
+    text = call('HGET', key, place)
   end
+  if not text then return end
+  local deadline, state, found_id, token, weight, limit, since, previous, following, label = string.match(text, CLAIM)
+  deadline = tonumber(deadline)
+  if found_id ~= claim_id or deadline <= now then return end
+  if state == 'O' and sub(name, 1, 1) == 'L' and weight == limit and now + term >= deadline then
+    state, since = 'H', format(WHOLE, now) -- an exclusive one, so there is nobody else to grant to
+  end
+  if state ~= 'H' then return end
+  deadline = math.max(deadline, now + term)
+  call('HSET', key, place, claim_record(deadline, state, claim_id, token, weight, limit, since, previous, following, label))
+  return tonumber(token)
+end
 
-  local r = open(name, writes[name] or text)
+local replies, others = {}, {}
+for i = 1, #ARGV / 3 do
+  replies[i] = put_off(ARGV[3 * i - 2], ARGV[3 * i - 1], ARGV[3 * i])
+  if not replies[i] then others[#others + 1] = i end
+end
+if not others[1] then return replies end
+
+-- include queue
+local function renew(name, claim_id, term)
+  local r = open(name)
   local claim = find_live(r, claim_id)
   if claim and (claim.state == HELD or claim.state == OFFERED) then
-    local offered = claim.state == OFFERED
     local token = hold(r, claim, term)
-    -- Those granted in one piece of a long queue bring on the next piece.
-    if offered and (r.kind ~= 'L' or claim.weight == '1') then settle(r) end
+    settle(r) -- those granted in one piece of a long queue bring on the next piece
     return token
   end
   local taken = r.kind == 'C' and call('HGET', key, 'r' .. claim_id)
@@ -26,9 +45,7 @@ local function renew(name, claim_id, term, text)
   return 1
 end
 
-local replies = {}
-for i = 1, #ARGV, 3 do
-  local text = ARGV[i] == field and record or call('HGET', key, ARGV[i])
-  replies[#replies + 1] = renew(ARGV[i], ARGV[i + 1], ARGV[i + 2], text)
+for _, i in ipairs(others) do
+  replies[i] = renew(ARGV[3 * i - 2], ARGV[3 * i - 1], ARGV[3 * i])
 end
 return save(replies)

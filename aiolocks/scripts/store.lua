@@ -15,16 +15,15 @@ local function client_of(claim_id)
 end
 
 local function listened_to(count, channel)
-  local reply = redis.pcall('PUBSUB', count, channel)
-  return reply[2] and reply[2] > 0
+  return (redis.pcall('PUBSUB', count, channel)[2] or 0) > 0
 end
 
 -- The command and channel that reach a client, or false if it is not subscribed.
 local function route(client)
   if routes[client] == nil then
-    local plain, sharded = string.match(key, '^[^{]*') .. client, key .. ':' .. client
+    local plain = string.match(key, '^[^{]*') .. client
     routes[client] = listened_to('NUMSUB', plain) and {'PUBLISH', plain}
-      or listened_to('SHARDNUMSUB', sharded) and {'SPUBLISH', sharded}
+      or listened_to('SHARDNUMSUB', key .. ':' .. client) and {'SPUBLISH', key .. ':' .. client}
       or false
   end
   return routes[client]

@@ -1,7 +1,7 @@
 -- Delete what has lapsed in one piece of a bucket, from `cursor` on. Safe to repeat.
 -- Replies {next cursor, fields read, fields deleted}.
 local cursor = ARGV[3]
--- include queue
+-- include review
 if not header then return {'0', 0, 0} end
 even_when_full()
 
@@ -18,6 +18,7 @@ for i = 1, #fields, 2 do
     local r = open(name, text)
     reap(r)
     settle(r)
+    prune(r)
   end
 end
 save()

@@ -95,10 +95,10 @@ PLANTS = {
     ),
     "overlook-relayed-tokens": Plant("scripts/list.lua", "claim.token + RELAY_CAP", "claim.token + 0", MODEL),
     "take-tokens-from-the-clock-alone": Plant(
-        "scripts/prelude.lua", "math.max(last_token + 1, now)", "now", MODEL
+        "scripts/claim.lua", "math.max(last_token + 1, now)", "now", MODEL
     ),
     "ignore-weights": Plant("scripts/queue.lua", "r.used + claim.weight <=", "r.used + 1 <=", MODEL),
-    "renew-a-lapsed-claim": Plant("scripts/renew.lua", "if at and deadline > now then", "if at then", MODEL),
+    "renew-a-lapsed-claim": Plant("scripts/renew.lua", " or deadline <= now then", " then", MODEL),
     "break-a-back-link": Plant(
         "scripts/list.lua", "touch(r, find(r, following)).previous = claim.previous", "", MODEL
     ),

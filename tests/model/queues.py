@@ -4,6 +4,8 @@ The scripts drop and grant lazily, a bounded piece at a time, so the model does 
 shown what was dropped and granted, asserts that each step was allowed, and takes the same step.
 """
 
+from aiolocks.scripts.layout import ALL
+
 from .stored import HELD, OFFERED, WAITING, Resource
 
 
@@ -74,6 +76,8 @@ class Queue(Resource):
 
     def assert_settled(self):
         """Nothing more can be granted."""
+        if self.kind == "L" and self.used(self.holders()) >= ALL:
+            return  # whoever is at the head, nobody fits
         for claim in self.waiting()[:1]:
             assert not self.droppable(claim), f"{claim} blocks the queue"
             assert not self.fits(claim, self.holders()), f"{claim} fits, and still waits"
