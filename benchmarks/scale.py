@@ -4,6 +4,8 @@ import asyncio
 import contextlib
 import functools
 import gc
+import multiprocessing
+import os
 import resource
 import selectors
 import time
@@ -32,8 +34,25 @@ class Figure:
         return self.limit is None or self.value <= self.limit
 
 
+@contextlib.contextmanager
+def _a_core_of_its_own(server):
+    """SLOWLOG counts time that Redis spent preempted, so keep our processes out of its way."""
+
+    def pin(its_cores, our_cores):
+        os.sched_setaffinity(server.admin.info()["process_id"], its_cores)
+        for pid in (0, *(child.pid for child in multiprocessing.active_children())):
+            os.sched_setaffinity(pid, our_cores)
+
+    cores = sorted(os.sched_getaffinity(0))
+    pin(cores[-1:], cores[:-1] or cores)
+    try:
+        yield
+    finally:
+        pin(cores, cores)
+
+
 def _with_script_times(check):
-    """Add the longest script to a check's figures. SLOWLOG counts time that Redis spent preempted, too."""
+    """Add the longest script to a check's figures."""
 
     @functools.wraps(check)
     async def timed(track, *args):
@@ -42,7 +61,8 @@ def _with_script_times(check):
         admin.config_set("slowlog-log-slower-than", 1000, "slowlog-max-len", 100_000)
         admin.slowlog_reset()
         try:
-            figures = await check(track, *args)
+            with _a_core_of_its_own(track.server):
+                figures = await check(track, *args)
         finally:
             admin.config_set("slowlog-log-slower-than", -1)
         slow = [

@@ -35,8 +35,8 @@ class Watchdog:
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._slots: dict[float, dict[Claim, None]] = {}
-        self._times: list[float] = []  # a heap of the slots' keys
+        self._slots: dict[tuple[float, int], dict[Claim, None]] = {}  # by time and bucket: one batch each
+        self._times: list[tuple[float, int]] = []  # a heap of the slots' keys
         self._timer: asyncio.TimerHandle | None = None
         self._armed_for = math.inf
         self._context = contextvars.Context()
@@ -45,13 +45,13 @@ class Watchdog:
 
     def watch(self, claim: Claim, at: float, grain: float) -> None:
         """Look at a claim at `at`, or up to `grain` before."""
-        at += claim.want.bucket * 1e-7 - at % grain  # a slot for each bucket makes for full batches
-        slot = self._slots.get(at)
+        key = at - at % grain, claim.want.bucket
+        slot = self._slots.get(key)
         if slot is None:
-            slot = self._slots[at] = {}
-            heapq.heappush(self._times, at)
-            if at < self._armed_for:
-                self._arm(at)
+            slot = self._slots[key] = {}
+            heapq.heappush(self._times, key)
+            if key[0] < self._armed_for:
+                self._arm(key[0])
         if claim.slot is not None:
             del claim.slot[claim]
         slot[claim] = None
@@ -105,80 +105,84 @@ class Watchdog:
             self._timer = self._engine.loop.call_later(at - now(), self._fire, context=self._context)
 
     def _fire(self) -> None:
-        moment, due = now(), list[Claim]()
-        while self._times and self._times[0] <= moment and len(due) < _PER_TURN:
-            slot = self._slots[self._times[0]]
-            for _ in range(min(len(slot), _PER_TURN - len(due))):
-                claim, _ = slot.popitem()
-                claim.slot = None
-                due.append(claim)
-            if not slot:
-                del self._slots[heapq.heappop(self._times)]
-
-        self._armed_for = moment  # no timer is needed for what is scheduled meanwhile
-        batches: tuple[dict[int, list[Claim]], ...] = defaultdict(list), defaultdict(list)
-        self._examine(due, moment, False, *batches)
+        moment = self._armed_for = now()  # no timer is needed for what is scheduled meanwhile
+        next_renewal, room = moment + self._engine.renewed.rest, _PER_TURN
+        while self._times and self._times[0][0] <= moment and room > 0:
+            bucket, slot = self._times[0][1], self._take_slot()
+            room -= len(slot) + 1
+            self._examine(list(slot), moment, False)
+            if slot:  # those that were left in it are simply being renewed, and stay together
+                while (next_renewal, bucket) in self._slots:
+                    next_renewal -= 1e-6
+                self._slots[next_renewal, bucket] = slot
+                heapq.heappush(self._times, (next_renewal, bucket))
         if self._rechecks:
-            link, claims = self._rechecks.popitem()
-            links = self._engine.router.links
-            leased = [claim for claim in claims[-_PER_TURN:] if claim.valid_until != math.inf]
-            self._examine(
-                [claim for claim in leased if links[claim.want.bucket] is link], moment, True, *batches
-            )
-            del claims[-_PER_TURN:]
-            if claims:
-                self._rechecks[link] = claims
-        for script, batch in zip((registry.RENEW, registry.REFRESH), batches, strict=True):
-            for claims in batch.values():
-                for start in range(0, len(claims), _PER_SCRIPT):
-                    self._ask(script, claims[start : start + _PER_SCRIPT])
+            self._recheck_some(moment)
 
         self._armed_for = math.inf
         if self._rechecks or self._times:
-            self._arm(moment if self._rechecks else self._times[0])
+            self._arm(moment if self._rechecks else self._times[0][0])
 
-    def _examine(
-        self,
-        claims: list[Claim],
-        moment: float,
-        recheck: bool,
-        renew: dict[int, list[Claim]],
-        refresh: dict[int, list[Claim]],
-    ) -> None:
-        renewed = self._engine.renewed
-        next_renewal = moment + renewed.rest
+    def _take_slot(self) -> dict[Claim, None]:
+        """Take the earliest slot out of the schedule, or a part of it if it is very large."""
+        slot = self._slots[self._times[0]]
+        if len(slot) <= _PER_TURN:
+            return self._slots.pop(heapq.heappop(self._times))
+        part = dict(slot.popitem() for _ in range(_PER_TURN))
+        for claim in part:
+            claim.slot = part
+        return part
+
+    def _recheck_some(self, moment: float) -> None:
+        link, claims = self._rechecks.popitem()
+        links, buckets = self._engine.router.links, defaultdict[int, list[Claim]](list)
+        for claim in claims[-_PER_TURN:]:
+            if links[claim.want.bucket] is link and claim.valid_until != math.inf:
+                buckets[claim.want.bucket].append(claim)
+        for batch in buckets.values():
+            self._examine(batch, moment, True)
+        del claims[-_PER_TURN:]
+        if claims:
+            self._rechecks[link] = claims
+
+    def _examine(self, claims: list[Claim], moment: float, recheck: bool) -> None:
+        """Do what is due for some claims of one bucket. Only those in steady renewal stay in their slot."""
+        renew, refresh, renewed = list[Claim](), list[Claim](), self._engine.renewed
         for claim in claims:
-            state = claim.state
-            if state == HELD:
-                if moment >= claim.valid_until and not claim.is_sure():
-                    continue
-                terms = claim.terms
-                if claim.renewing is None and (claim.is_wanted() if terms.renews else recheck):
+            if claim.state == HELD:
+                left, terms = claim.valid_until - moment, claim.terms
+                if left <= 0 and claim.is_sure():
                     left = claim.valid_until - moment
+                if left > 0 and claim.renewing is None and (claim.is_wanted() if terms.renews else recheck):
                     claim.renewing = terms if terms.renews and left <= terms.sure else restoring(left)
-                    renew[claim.want.bucket].append(claim)
-                if claim.state != HELD:
+                    renew.append(claim)
+                if claim.state != HELD or recheck or (terms is renewed and left > terms.rest):
                     continue
-                if terms is renewed and next_renewal < claim.valid_until:
-                    self.watch(claim, next_renewal, terms.grain)
-                elif (left := claim.valid_until - moment) > 0.1:
+                if left > 0.1:
                     self.watch(claim, claim.valid_until, grain_for(left))
                 else:
                     self.watch_until(claim, claim.valid_until)
-            elif state == WAITING and claim.renewing is None:
-                claim.renewing = self._engine.waiting
-                refresh[claim.want.bucket].append(claim)
-            elif state == LOST and not recheck:
+            elif claim.state == WAITING:
+                self.unwatch(claim)
+                if claim.renewing is None:
+                    claim.renewing = self._engine.waiting
+                    refresh.append(claim)
+            elif claim.state == LOST and not recheck:
                 # By now it has probably lapsed. If not, someone has extended it by its id.
+                self.unwatch(claim)
                 self._engine.claims.pop(claim.id, None)
                 self._engine.nudge(claim.want.field)
+        self._ask(registry.RENEW, WRITE, renew)
+        self._ask(registry.REFRESH, GRANT, refresh)
 
-    def _ask(self, script: bytes, claims: list[Claim]) -> None:
-        arguments: list[bytes] = []
-        for claim in claims:
-            assert claim.renewing is not None
-            arguments += claim.want.field, claim.id, claim.renewing.packed
-        self._send(script, WRITE if script is registry.RENEW else GRANT, claims, arguments)
+    def _ask(self, script: bytes, kind: int, claims: list[Claim]) -> None:
+        for start in range(0, len(claims), _PER_SCRIPT):
+            batch: list[Any] = claims[start : start + _PER_SCRIPT]
+            arguments = [b""] * (3 * len(batch))
+            arguments[0::3] = [claim.want.field for claim in batch]
+            arguments[1::3] = [claim.id for claim in batch]
+            arguments[2::3] = [claim.renewing.packed for claim in batch]
+            self._send(script, kind, batch, arguments)
 
     def _send(self, script: bytes, kind: int, claims: list[Claim], arguments: list[bytes]) -> None:
         router, bucket = self._engine.router, claims[0].want.bucket
@@ -188,8 +192,18 @@ class Watchdog:
 
     def _renewed(self, claims: list[Claim], request: Request, reply: Any) -> None:
         if isinstance(reply, list):
+            usual = self._engine.renewed
+            valid_until = request.sent_at + usual.sure
             for claim, token in zip(claims, reply, strict=True):
-                claim.renewed(request, token)
+                if (
+                    token
+                    and claim.renewing is usual
+                    and claim.state == HELD
+                    and claim.valid_until < valid_until
+                ):
+                    claim.renewing, claim.valid_until = None, valid_until  # spares each a call and a float
+                else:
+                    claim.renewed(request, token)
             return
         for claim in claims:
             claim.renewing = None
