@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 _PER_TURN = 1500  # claims looked at in one turn of the loop
 _PER_SCRIPT = 100
 _RETRY = 0.1
+_MIXED = -1  # for a bucket: most claims end before they are due, so they are sorted only then
 
 
 class Watchdog:
@@ -45,7 +46,7 @@ class Watchdog:
 
     def watch(self, claim: Claim, at: float, grain: float) -> None:
         """Look at a claim at `at`, or up to `grain` before."""
-        key = at - at % grain, claim.want.bucket
+        key = at - at % grain, _MIXED
         slot = self._slots.get(key)
         if slot is None:
             slot = self._slots[key] = {}
@@ -108,8 +109,11 @@ class Watchdog:
         moment = self._armed_for = now()  # no timer is needed for what is scheduled meanwhile
         next_renewal, room = moment + self._engine.renewed.rest, _PER_TURN
         while self._times and self._times[0][0] <= moment and room > 0:
-            bucket, slot = self._times[0][1], self._take_slot()
+            (due, bucket), slot = self._times[0], self._take_slot()
             room -= len(slot) + 1
+            if bucket == _MIXED:
+                self._sort(slot, due)
+                continue
             self._examine(list(slot), moment, False)
             if slot:  # those that were left in it are simply being renewed, and stay together
                 while (next_renewal, bucket) in self._slots:
@@ -132,6 +136,15 @@ class Watchdog:
         for claim in part:
             claim.slot = part
         return part
+
+    def _sort(self, mixed: dict[Claim, None], due: float) -> None:
+        for claim in mixed:
+            key = due, claim.want.bucket
+            if (slot := self._slots.get(key)) is None:
+                slot = self._slots[key] = {}
+                heapq.heappush(self._times, key)
+            slot[claim] = None
+            claim.slot = slot
 
     def _recheck_some(self, moment: float) -> None:
         link, claims = self._rechecks.popitem()
