@@ -20,7 +20,7 @@ if claim and not is_waiting(claim) and at_least ~= '0' and claim.since + at_leas
 elseif claim then
   remove(r, claim, true)
 elseif receipt and result_of(receipt) ~= 'ended' then -- ownerless permits that their caller never got
-  r.limit, r.dirty, bar = r.limit and r.limit + result_of(receipt), true, true
+  r.limit, r.dirty, writes['r' .. id] = r.limit and r.limit + result_of(receipt), true, false
 end
 if bar then remember(id, 'ended') end
 settle(r)

@@ -190,3 +190,17 @@ async def test_a_hold_that_was_handed_over_is_renewed_in_good_time(connect):
         await asyncio.sleep(0.1)
         least = min(least, hold.remaining)
     assert least > 0.6
+
+
+async def test_permits_given_back_by_a_cancellation_leave_no_receipt(connect, server, namespace):
+    seats = connect().counting_semaphore("seats", 1)
+    await seats.available()
+    taking = asyncio.create_task(seats.acquire())
+    for _ in range(2):  # it is asked for, and then written
+        await asyncio.sleep(0)
+    taking.cancel()
+    await asyncio.wait([taking])
+
+    assert await seats.available() == 1
+    (key,) = server.admin.keys(f"{namespace}:*")
+    assert sorted(server.admin.hkeys(key)) == [b"#", b"Cseats"]

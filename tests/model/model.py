@@ -156,7 +156,8 @@ class Model:
         elif claim:
             del queue.claims[claim_id]
         elif taken not in (None, "ended"):
-            queue.limit, bar = None if queue.limit is None else queue.limit + taken, 1
+            queue.limit = None if queue.limit is None else queue.limit + taken
+            del self.receipts[claim_id]
         if bar:
             self.remember(claim_id, "ended")
         self._settle(name, finished=reply == 1)
