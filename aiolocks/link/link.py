@@ -284,7 +284,7 @@ class Link:
             try:
                 async with asyncio.timeout(timeout):
                     primary = await self._locate()
-                    await self._open(primary, loading)
+                await self._open(primary, loading, timeout)
             except handshake.IsCluster as error:
                 self.problem = str(error)
                 self._host.found_cluster(self.endpoint)
@@ -309,13 +309,17 @@ class Link:
             await asyncio.sleep(random.uniform(0.05, 0.15))
         return None
 
-    async def _open(self, primary: Primary, loading: bool) -> None:
+    async def _open(self, primary: Primary, loading: bool, timeout: float) -> None:
+        """Each step gets `timeout`: starting over on a server that is only slow would make it slower."""
         config, moved = self._config, primary.endpoint.address != self.endpoint.address
         self.endpoint = endpoint = primary.endpoint
-        wire = await open_wire(endpoint)
+        async with asyncio.timeout(timeout):
+            wire = await open_wire(endpoint)
         try:
-            greeting = await handshake.greet(wire, endpoint, config, self._sharded)
-            await handshake.prepare(wire, endpoint, *self.probe, self._sharded)
+            async with asyncio.timeout(timeout):
+                greeting = await handshake.greet(wire, endpoint, config, self._sharded)
+            async with asyncio.timeout(timeout):
+                await handshake.prepare(wire, endpoint, *self.probe, self._sharded)
             await self.inbox.attach(endpoint, self._base_patience / 2 + 4 * greeting.round_trip)
             if not wire.is_open:
                 raise NotReady("the connection was lost")
