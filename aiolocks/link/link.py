@@ -231,7 +231,11 @@ class Link:
         request.born = self._host.clock
         self.send(request)
 
-    def _heard_beat(self, _: Request, reply: Any) -> None:
+    def _heard_beat(self, request: Request, reply: Any) -> None:
+        if not isinstance(
+            reply, Exception
+        ):  # the handshake's round trip may have had a stall of the loop in it
+            self._patience = min(self._patience, self._base_patience + 2 * (now() - request.sent_at))
         if self._config.replicas is not None or not isinstance(reply, bytes):
             return
         info = handshake.read_info(reply)
@@ -333,7 +337,7 @@ class Link:
         automatic = int(greeting.replicas > 0 or primary.standby)
         self.confirmations = automatic if config.replicas is None else config.replicas
         self.run_id = greeting.run_id
-        self._patience = self._base_patience + 2 * greeting.round_trip
+        self._patience = self._base_patience + 2 * min(greeting.round_trip, 0.5)
         self.wire, wire.on_reply, wire.on_close = wire, self._receive, self.drop
         self._weigh_trust()
 

@@ -13,7 +13,7 @@ from aiolocks.engine.group_hold import give_back
 from aiolocks.engine.hold import Hold
 from aiolocks.engine.ledger import Key
 from aiolocks.engine.terms import Owner
-from aiolocks.errors import LockTimeoutError
+from aiolocks.errors import LockLostError, LockTimeoutError, UnavailableError
 from aiolocks.primitives.holdable import Term
 from aiolocks.primitives.lock import Lock, LockOptions
 from aiolocks.primitives.named_lock import NamedLock
@@ -43,6 +43,7 @@ class Patience:
     def __init__(self, wait: float | None, future: asyncio.Future[None]) -> None:
         self.future = future  # done when the wait is over
         self.has_queued = False
+        self.stale_since = 0.0
         self._deadline = None if wait is None else now() + wait
         self._brief = 0.05
 
@@ -53,6 +54,9 @@ class Patience:
         # Unequal waits break a tie between two that each hold what the other needs.
         brief, left = self._brief * random.uniform(0.5, 1), self.left()
         return brief if left is None else min(brief, left)
+
+    def found_busy(self) -> None:
+        self.has_queued, self.stale_since = True, 0.0
 
     def grow(self) -> None:
         """Wait longer next time, or it could never get through steady traffic."""
@@ -81,19 +85,33 @@ class Composite(Lock):
             return again
         patience = engine.ledger.asking[key] = Patience(again, engine.loop.create_future())
         try:
-            hold = await self._assemble(key, patience, lease)
+            while True:
+                hold = await self._assemble(key, patience, lease)
+                if await self._reserve(hold, at_least or self._at_least):
+                    return hold
+                self._note_stale(patience)
         finally:
             del engine.ledger.asking[key]
             patience.future.cancel()
-        # Only now, so that a member which the caller already held is left as it was if the rest are busy.
-        if at_least := at_least or self._at_least:
-            try:
+
+    async def _reserve(self, hold: Hold, at_least: float) -> bool:
+        """Apply `at_least` only now, so that a failed try leaves the caller's own members as they were."""
+        try:
+            if at_least:
                 await hold._settle(hold._reserve(at_least))
                 hold.check()
-            except BaseException:
-                give_back([hold])
+        except BaseException as error:
+            give_back([hold])
+            if not isinstance(error, LockLostError):
                 raise
-        return hold
+            return False
+        return True
+
+    def _note_stale(self, patience: Patience) -> None:
+        """What it had won went bad before its caller got in. It tries again, but not for ever."""
+        patience.stale_since = patience.stale_since or now()
+        if now() - patience.stale_since > self._home.config.outage_timeout:
+            raise UnavailableError(f"The lease of {self.name!r} keeps ending before it is held", self.name)
 
     async def _assemble(self, key: Key, patience: Patience, lease: Term) -> Hold:
         raise NotImplementedError

@@ -6,11 +6,10 @@ import asyncio
 from typing import Unpack
 
 from aiolocks.arguments import UNSET
-from aiolocks.clock import now
 from aiolocks.engine.group_hold import MultiHold, give_back
 from aiolocks.engine.hold import Hold
 from aiolocks.engine.ledger import Key
-from aiolocks.errors import LockTimeoutError, UnavailableError
+from aiolocks.errors import LockTimeoutError
 from aiolocks.primitives.composite import Composite, Patience, check_members, place_of
 from aiolocks.primitives.holdable import Term
 from aiolocks.primitives.lock import Bid, Lock, LockOptions
@@ -56,7 +55,7 @@ class MultiLock(Composite):
         return any(await asyncio.gather(*(member._force_release() for member in self._members)))
 
     async def _assemble(self, key: Key, patience: Patience, lease: Term) -> Hold:
-        lead, stale_since = None, 0.0
+        lead = None
         while True:
             parts: list[Hold] = []
             try:
@@ -69,11 +68,7 @@ class MultiLock(Composite):
                     hold = MultiHold(engine, self.name, parts, key, self._table(engine), self._stops)
                     parts = []
                     return hold
-                stale_since = stale_since or now()
-                if now() - stale_since > self._home.config.outage_timeout:
-                    raise UnavailableError(
-                        f"The lease of {self.name!r} keeps ending before all is held", self.name
-                    )
+                self._note_stale(patience)
             except LockTimeoutError as error:
                 if patience.left() == 0:
                     raise self._busy(error) from None
@@ -81,7 +76,7 @@ class MultiLock(Composite):
                 # held for long, wait for that one with empty hands.
                 lead = self._members[0] if lead is None else self._order(lead)[len(parts)]
                 patience.grow()
-                patience.has_queued, stale_since = True, 0.0
+                patience.found_busy()
             finally:
                 give_back(parts)
 

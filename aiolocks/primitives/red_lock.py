@@ -9,7 +9,6 @@ from collections import Counter
 from collections.abc import Callable, Coroutine, Sequence
 from typing import Any, TypeVar, Unpack, cast
 
-from aiolocks.clock import now
 from aiolocks.engine.hold import Hold
 from aiolocks.engine.ledger import Key
 from aiolocks.errors import ConfigError, LockTimeoutError, UnavailableError
@@ -128,7 +127,7 @@ class RedLock(Composite):
                 for member in self._members:
                     if member not in seats.bids and member not in seats.parts:
                         seats.bid(member, wait, lease)
-                busy = await self._count_votes(seats, lead, lease)
+                busy = await self._count_votes(seats, lead, patience, lease)
                 self._check_servers_differ()
                 if busy is None:
                     engine = self._home.existing()
@@ -136,7 +135,7 @@ class RedLock(Composite):
                     return QuorumHold(engine, self.name, seats, key, self._table(engine), self._stops)
                 if patience.left() == 0 and lead not in seats.bids:
                     raise self._busy(cast(LockTimeoutError, seats.errors[busy[0]]))
-                patience.has_queued = True
+                patience.found_busy()
                 if wait:
                     patience.grow()
                 seats.let_go(keep=lead if lead is not None and _reachable(lead) else None)
@@ -149,9 +148,10 @@ class RedLock(Composite):
             seats.let_go()
             raise
 
-    async def _count_votes(self, seats: Seats, lead: NamedLock | None, lease: Term) -> list[NamedLock] | None:
+    async def _count_votes(
+        self, seats: Seats, lead: NamedLock | None, patience: Patience, lease: Term
+    ) -> list[NamedLock] | None:
         """Give None once a majority is held, or the busy members once none can be."""
-        give_up_at = now() + self._home.config.outage_timeout
         while not seats.agree():
             busy = [m for m in self._members if isinstance(seats.errors.get(m), LockTimeoutError)]
             self._check_majority_left([error for member, error in seats.errors.items() if member not in busy])
@@ -161,10 +161,7 @@ class RedLock(Composite):
                 return busy
             for member in self._members:  # its grant went bad before it could be used
                 if member not in seats.bids and member not in seats.parts and member not in seats.errors:
-                    if now() > give_up_at:
-                        raise UnavailableError(
-                            f"The lease of {self.name!r} keeps ending before it is held", self.name
-                        )
+                    self._note_stale(patience)
                     seats.bid(member, 0, lease)
             await _next_change(seats, _LOOK_AGAIN)
         return None
