@@ -17,6 +17,7 @@ _SHOWN, _CONTEXT = 5, 25
 FROZEN = "a holder was stopped past its lease, and was told as it woke"
 RESTARTED = "a holder could not reach the server in its restart grace"
 REJOINED = "a waiter that could not refresh, or was not subscribed, joined again at the back"
+REFUSED = "a new worker's first connection was refused in a restart, and failed fast"
 FORGOTTEN = "a restart lost a count"
 
 
@@ -136,7 +137,10 @@ class Checker:
         self._check_progress(visit)
         impaired = self.conditions.impaired(visit.worker)
         if why == "unavailable" and impaired.within(visit.asked - OUTAGE, self._now) < OUTAGE / 2:
-            self._violate("progress", "Redis was said to be unavailable, with no outage", visit)
+            if visit.worker not in self._entered and self.conditions.data_lost(visit.asked, self._now):
+                self.excused[REFUSED] += 1
+            else:
+                self._violate("progress", "Redis was said to be unavailable, with no outage", visit)
         if why == "busy" and self._now < visit.asked + visit.wait - 0.005:
             self._violate("progress", "it gave up before its wait was over", visit)
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from .checker import FORGOTTEN, FROZEN, REJOINED, RESTARTED, Checker
+from .checker import FORGOTTEN, FROZEN, REFUSED, REJOINED, RESTARTED, Checker
 from .conditions import Spans
 from .history import ALL, parse_facts
 
@@ -124,6 +124,18 @@ def test_a_waiter_may_not_be_starved():
 def test_a_call_ends_in_time_while_the_server_is_silent(end, verdict):
     call = [f"1 a ask 1 x fair {ALL} 0", f"{end} a quit 1 x unavailable"]
     assert judge(call, facts=["0 30 silence a"]) == verdict
+
+
+@pytest.mark.parametrize(
+    ("earlier", "verdict"),
+    [
+        ([], {REFUSED}),
+        ([f"0.1 a ask 0 x fair {ALL} 5", "0.2 a enter 0 x 1 2", "0.3 a exit 0 x 0"], {"progress"}),
+    ],
+)
+def test_only_a_first_connection_may_fail_fast_in_a_restart(earlier, verdict):
+    call = [f"1 a ask 1 x fair {ALL} 5", "1.01 a quit 1 x unavailable"]
+    assert judge(earlier + call, facts=["0.9 1.5 restart *"]) == verdict
 
 
 @pytest.mark.parametrize("why", ["unavailable", "busy"])
