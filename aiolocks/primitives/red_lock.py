@@ -138,9 +138,11 @@ class RedLock(Composite):
                 patience.found_busy()
                 if wait:
                     patience.grow()
+                answered = [member for member in self._members if member in busy or member in seats.parts]
                 seats.let_go(keep=lead if lead is not None and _reachable(lead) else None)
-                if lead not in seats.bids and busy:
-                    lead = busy[0]
+                if lead not in seats.bids:
+                    # Everyone queues on the same server, or each could keep holding what the others need.
+                    lead = next(filter(_reachable, answered), self._members[0])
                     seats.bid(lead, patience.left(), lease)
                 if lead in seats.bids:
                     await _next_change(seats, _TRY_AGAIN)
@@ -157,7 +159,8 @@ class RedLock(Composite):
             self._check_majority_left([error for member, error in seats.errors.items() if member not in busy])
             queued = int(lead is not None and lead in seats.bids and _reachable(lead))
             hopeful = sum(member is not lead and _reachable(member) for member in seats.bids)
-            if len(seats.parts) + hopeful < seats.quorum <= len(seats.parts) + len(busy) + queued:
+            usable = sum(seats.agreed.get(member) or _reachable(member) for member in seats.parts)
+            if usable + hopeful < seats.quorum <= usable + len(busy) + queued:
                 return busy
             for member in self._members:  # its grant went bad before it could be used
                 if member not in seats.bids and member not in seats.parts and member not in seats.errors:

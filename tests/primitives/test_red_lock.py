@@ -284,3 +284,36 @@ async def test_one_server_under_two_addresses_is_refused(servers, members, start
     with pytest.raises(ConfigError, match="one server"):
         await RedLock(*mine).acquire()
     await held_on(mine, 0)
+
+
+async def test_many_contenders_share_a_bare_majority(servers, members):
+    for server in servers[:2]:
+        server.kill()
+    tally = Tally()
+
+    async def work(lock):
+        for _ in range(5):
+            async with lock:
+                await tally.add(0.001)
+
+    await soon(asyncio.gather(*(work(RedLock(*members(servers))) for _ in range(8))), 20)
+    assert tally.value == 40
+
+
+async def test_a_server_that_freezes_after_its_grant_is_replaced_by_another(
+    servers, members, namespace, start
+):
+    slow = start(Proxy(servers[0]))
+    run_clock_ahead(servers[1], namespace, "job")  # so the others must record its token
+    ours = members([slow, *servers[1:]], outage_timeout=60)
+    await asyncio.gather(*(member.locked() for member in ours))
+    rivals = [await member.acquire() for member in members(servers[3:])]
+
+    with slow.hold("replies", only="commands"):
+        entering = asyncio.ensure_future(RedLock(*ours).acquire())
+        await until(ours[2].owned)
+        servers[2].freeze()
+    for rival in rivals:
+        await rival.release()
+
+    assert not (await soon(entering)).lost
