@@ -195,7 +195,7 @@ async def _rights(wire: Wire, link: Link, config: Config, sharded: bool) -> Asyn
     if config.replicas != 0:
         others["wait"] = ("WAIT", 0, 1)
     if sharded:
-        others |= {f"cluster|{what}": ("CLUSTER", what) for what in ("info", "slots", "myid")}
+        others |= {f"cluster|{what}": ("CLUSTER", what) for what in ("info", "slots", "nodes")}
         for_scripts["asking"] = ("ASKING",)
     subscribe = "ssubscribe" if sharded else "subscribe"
     others[subscribe] = (subscribe, channel)  # last, for a subscriber can do little else

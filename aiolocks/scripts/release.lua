@@ -22,6 +22,7 @@ elseif claim then
 elseif receipt and result_of(receipt) ~= 'ended' then -- ownerless permits that their caller never got
   r.limit, r.dirty, writes['r' .. id] = r.limit and r.limit + result_of(receipt), true, false
 end
+if not claim then writes[NONE] = false end -- a repeat must write too, for the WAIT behind it to cover
 if bar then remember(id, 'ended') end
 settle(r)
 return save(not claim and 0 or r.unsettled and 2 or 1)

@@ -20,14 +20,20 @@ def _address(node: list[Any], asked: Endpoint) -> Address:
     return (node[0] or b"").decode() or asked.address[0], node[1]
 
 
-async def locate_node(endpoint: Endpoint) -> Primary:
+async def locate_node(endpoint: Endpoint, with_info: bool) -> Primary:
     """Ask a node whether it has a replica that the cluster would promote."""
+    questions = [("CLUSTER", "NODES"), ("CLUSTER", "SLOTS"), *[("INFO", "replication")] * with_info]
     try:
-        ((_, (myself, ranges)),) = await survey([endpoint], ("CLUSTER", "MYID"), ("CLUSTER", "SLOTS"))
+        ((_, (nodes, ranges, *info)),) = await survey([endpoint], *questions)
     except NotReady as error:  # even a refusal: its replica may be about to take over
         raise NotReady(str(error)) from None
-    standby = any(primary[2] == myself and replicas for _, _, primary, *replicas in ranges)
-    return Primary(endpoint, elected=True, standby=standby)
+    rows = [line.split() for line in nodes.splitlines()]
+    myself = next(row[0] for row in rows if b"myself" in row[2])
+    alive = any(row[3] == myself and b"fail" not in row[2].split(b",") for row in rows)
+    # SLOTS leaves out a replica that has no data yet, but also one whose first data is not yet gossiped.
+    has_data = any(primary[2] == myself and replicas for _, _, primary, *replicas in ranges)
+    first_sync = any(read_info(reply)["connected_slaves"] != "0" for reply in info)
+    return Primary(endpoint, elected=True, standby=has_data or (alive and not first_sync))
 
 
 class SlotMap:

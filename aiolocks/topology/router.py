@@ -170,7 +170,8 @@ class Router:
     def _node(self, address: Address, template: Endpoint) -> Link:
         if address not in self._nodes:
             endpoint = template.at(*address)
-            link = self._nodes[address] = Link(self, partial(locate_node, endpoint), sharded=True)
+            locate = partial(locate_node, endpoint, with_info=self.config.replicas is None)
+            link = self._nodes[address] = Link(self, locate, sharded=True)
             link.endpoint = endpoint
             link.probe = self.keys[0], layout.shard_channel(self.keys[0], self._client_id)
         return self._nodes[address]

@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+import aiolocks
 from tests.deployment.tour import hand_off, hears_messages, queue_for
 from tests.rig import Cluster, until
 
@@ -87,3 +88,12 @@ async def test_a_client_outlives_the_node_that_it_was_given(start, connect):
         holds = await asyncio.gather(*(client.lock(f"order:{n}").acquire() for n in range(20)))
         assert seed not in cluster.primaries()
         assert not any(hold.lost for hold in holds)
+
+
+async def test_a_replica_counts_before_the_cluster_has_gossiped_that_it_has_data(start, connect):
+    cluster = start(Cluster(replicas=1, node_timeout=60))
+    for primary in cluster.primaries():
+        cluster.cut(primary)
+
+    with pytest.raises(aiolocks.UnavailableError, match="confirmed"):
+        await connect(cluster, outage_timeout=2).lock("a").acquire()
