@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 import sys
+from functools import partial
 from typing import NamedTuple
 
 import pytest
@@ -64,7 +65,8 @@ async def launch(server, config_file):
             "--config",
             config or config_file(server),
         ]
-        options = pipes | keywords | {"process_group": process_group()}
+        join_group = partial(os.setpgid, 0, process_group())  # uvloop has no `process_group`
+        options = pipes | keywords | {"preexec_fn": join_group}
         processes.append(await asyncio.create_subprocess_exec(*command, *words, **options))
         return processes[-1]
 

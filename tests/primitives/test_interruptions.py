@@ -280,6 +280,8 @@ async def test_churn_leaves_nothing(basic_backend, connect, kind):
             ]
             loop.call_later(chance.choice([0, chance.random() / 20]), chance.choice(tasks).cancel)
             await asyncio.sleep(chance.random() / 50)
+            if 0 in waits:  # so that some time out, however slowly they ask
+                await asyncio.wait([tasks[waits.index(0)]])
             await unblock()
             outcomes.update(map(type, await asyncio.gather(*tasks, return_exceptions=True)))
 
