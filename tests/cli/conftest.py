@@ -78,6 +78,8 @@ async def launch(server, config_file):
 
 
 async def finish(process, typed=b""):
+    if process.stdin and process.stdin.is_closing():  # it has ended, and uvloop refuses even an empty write
+        typed = None
     out, err = await asyncio.wait_for(process.communicate(typed), 60)
     return Result(process.returncode, (out or b"").decode(), err.decode())
 
