@@ -98,8 +98,14 @@ class Claim:
             return
         self.request = None
         if reply.__class__ is not int or reply == 0:
-            self.end() if self.stray else self.forget()
-            asker.busy(reply) if isinstance(reply, list) else asker.lapsed(late=False)
+            if self.stray:
+                self.end()
+            else:
+                self.forget()
+            if isinstance(reply, list):
+                asker.busy(reply)
+            else:
+                asker.lapsed(late=False)
         elif reply > 0:
             self._enter(reply, request.sent_at + self.terms.sure)
         else:
@@ -188,7 +194,10 @@ class Claim:
                 self.valid_until = valid_until
         elif self.state == CONFIRMING:
             self.stray = self.stray or request.copies > 1
-            self._enter(token, valid_until) if token else self._lapse(late=False)
+            if token:
+                self._enter(token, valid_until)
+            else:
+                self._lapse(late=False)
 
     def rest(self, grain: float = 0.0) -> None:
         """Leave it to the watchdog until it needs renewing, or ends."""

@@ -59,6 +59,7 @@ class ClaimHold(Hold):
         self._renewers += more
         claim, engine = self._claim, self._engine
         if claim.state == HELD:
+            claim.pass_turn()  # its terms no longer say how long it lasts
             claim.terms = engine.renewed if self._renewers > 0 else terms_for(engine.renewed.lease, False)
             claim.rest()
 

@@ -1,4 +1,4 @@
-"""What a caller has between getting in and letting go: re-entry, blocks and loss."""
+"""What a caller has between getting in and letting go: re-entry and loss."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from aiolocks import arguments
 from aiolocks.arguments import Duration
 from aiolocks.clock import now
 from aiolocks.engine import tickets
+from aiolocks.engine.block import Block, stop_blocks
 from aiolocks.engine.claim import Claim
 from aiolocks.engine.events import report
 from aiolocks.engine.ledger import Key
@@ -45,41 +46,6 @@ class Membership:
     def __call__(self, part: Hold) -> None:
         if (group := self.group()) is not None:
             group._part_changed(part)
-
-
-class Block:
-    """One open `with` statement, entered at `site`. `task` is None in a thread, which cannot be cancelled."""
-
-    __slots__ = ("cancelling", "hold", "interrupted", "renewed", "site", "stops", "task")
-
-    def __init__(self, hold: Hold, task: asyncio.Task[Any] | None, site: object, stops: bool) -> None:
-        self.hold, self.task, self.site, self.stops = hold, task, site, stops
-        self.cancelling = task.cancelling() if task is not None else 0
-        self.interrupted = False
-        self.renewed = hold._renewed_at > 0  # it counts on a fixed lease being renewed
-        hold._blocks += (self,)
-
-    def interrupt(self) -> None:
-        if self.task is not None and self in self.hold._blocks:
-            self.interrupted = self.task.cancel(f"{self.hold.name!r} was lost")
-
-    def close(self, error: BaseException | None) -> Outcome | None:
-        """Leave the block. Raises if the hold was lost; else gives the release to wait for, if any."""
-        hold = self.hold
-        hold._verify()
-        blocks = hold._blocks
-        hold._blocks = () if len(blocks) == 1 else tuple(block for block in blocks if block is not self)
-        released = hold._leave() if hold.count else None
-        if hold._reason is None and error is None:
-            return released
-        # Waiting could let a cancellation replace the error, and there is no need: the release is sent.
-        hold._engine.router.flush()
-        if hold._reason is None or any(b.task is self.task for b in blocks[: blocks.index(self)]):
-            return None  # a loss comes out of the task's outermost block
-        ours = self.interrupted and self.task is not None and self.task.uncancel() <= self.cancelling
-        if error is None or (ours and isinstance(error, asyncio.CancelledError)):
-            raise hold._lost_error() from error
-        return None
 
 
 class Hold:
@@ -355,14 +321,8 @@ class Hold:
             self._report("loss")
         if self._key is not None:
             self._engine.ledger.note_lost(self._key[1], self)
-        outermost = {block.task: block for block in reversed(self._blocks)}
-        for task in {block.task for block in self._blocks if block.stops}:
-            if task is None or self._engine.disowned or (task.cancelling() and self._engine.serves is None):
-                continue  # a task that is being shut down keeps the time it has to clean up
-            if task is asyncio.current_task(task.get_loop()):  # it may leave the block before it next waits
-                task.get_loop().call_soon(outermost[task].interrupt)
-            else:
-                outermost[task].interrupt()
+        if not self._engine.disowned:
+            stop_blocks(self._blocks, closing=self._engine.serves is None)
         for watcher in self._watchers:
             watcher(self)
 
@@ -375,7 +335,10 @@ class Hold:
             else:
                 self._lose(_GONE)
 
-        answered() if released is None else released.add_done_callback(answered)
+        if released is None:
+            answered()
+        else:
+            released.add_done_callback(answered)
 
     def _report(self, kind: EventKind, at: float = 0.0) -> None:
         """Tell `on_event` how long it has been since `_since`."""

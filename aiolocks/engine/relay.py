@@ -17,8 +17,6 @@ if TYPE_CHECKING:
     from aiolocks.engine.claim import Claim
     from aiolocks.engine.engine import Engine
 
-BUDGET = 0.005  # from the grant; after it, other clients get their turn
-
 
 class Relay:
     """A name has an entry while some attempt or claim has its `turn`. The entry is those lined up behind."""
@@ -71,11 +69,11 @@ class Relay:
     def pass_on(self, claim: Claim) -> bool:
         """Give a surely held claim that has the turn straight to the next in line, if it may be."""
         line = self.lines[claim.want.field]
-        if not line or not claim.terms.renews or claim.at_least:
+        if not line or claim.at_least:
             return False
         # Staying below the microseconds elapsed keeps tokens behind the server's clock.
         passes, elapsed = claim.passes + 1, now() - claim.granted_at
-        if elapsed > BUDGET or passes >= RELAY_CAP or passes >= elapsed * 1e6:
+        if elapsed > claim.terms.relay_for or passes >= RELAY_CAP or passes >= elapsed * 1e6:
             return False
         attempt = next(iter(line))
         if attempt.terms is not claim.terms or attempt.at_least or attempt.future.done():

@@ -1,4 +1,4 @@
-"""The command connection to one primary: pipelining, replica confirmation, reconnecting and resending.
+"""The way to one primary: it keeps a command connection, and sees each request answered.
 
 There is one remedy for whatever goes wrong, be it silence, a reset, NOSCRIPT, READONLY or a replica
 that does not confirm: drop the connection, greet the primary afresh, and send everything that is
@@ -11,28 +11,24 @@ import asyncio
 import copy
 import logging
 import random
-from collections import deque
 from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple, Protocol
-
-from hiredis import ReplyError
 
 from aiolocks.clock import now
 from aiolocks.config import Config, Endpoint
 from aiolocks.errors import ClosedError, LockError, UnavailableError
 from aiolocks.link import handshake, refusals
 from aiolocks.link.inbox import Inbox
-from aiolocks.link.request import GRANT, READ, RELEASE, Request
-from aiolocks.link.wire import NotReady, Refused, Wire, open_wire, pack_command
+from aiolocks.link.pipeline import Pipeline
+from aiolocks.link.request import GRANT, OWN, READ, Request
+from aiolocks.link.wire import NotReady, Refused, Wire, open_wire
 from aiolocks.scripts.layout import RESEND_LIMIT
-from aiolocks.tasks import ignore, spawn
+from aiolocks.tasks import spawn
 
 log = logging.getLogger("aiolocks")
 
 FAILOVER_GRACE = 0.3  # for holders to hear of a new primary before it grants
 _ENOUGH = 64  # requests for the server to start on while more are being made, if no WAIT is to follow
-_OWN = -1  # the bucket of a request that belongs to one connection, and is never sent again
-_ASKING = pack_command(("ASKING",))
 
 
 class Primary(NamedTuple):
@@ -76,15 +72,12 @@ class Link:
         self.trust: object | None = None
 
         self._outbox: list[Request] = []
-        self._flight: deque[Request] = deque()
-        self._unconfirmed: list[tuple[Request, Any]] = []
-        self._waits = 0  # WAITs in flight
+        self._pipeline: Pipeline | None = None  # on `wire`
         self._gated: list[Request] = []
         self._grace_until = 0.0  # 0 outside a grace
 
         self._base_patience = min(1.0, config.watchdog_lease / 4, config.outage_timeout / 2)
         self._patience = self._base_patience  # how long a silence is borne
-        self._quiet_since = 0.0
         self._changed_at: float | None = None  # when it last connected or dropped
         self._closed = False
 
@@ -99,69 +92,28 @@ class Link:
 
     def flush(self, lazily: bool = False) -> None:
         """Write what is queued. With `lazily`, a lone request may go with the next write: see Wire.write."""
-        wire = self.wire
-        if wire is None or not self._outbox:
+        if not self._outbox:
+            return
+        if self._pipeline is None:
             self._connect_soon()
             return
         batch, self._outbox = self._outbox, []
-        if not self._flight:
-            self._quiet_since = self._host.clock
-        sent_at, data, writes = now(), [], False
-        for request in batch:
-            if request.callback is None:
-                continue
-            if self._grace_until and request.kind == GRANT:
-                self._gated.append(request)
-                continue
-            if request.elsewhere is not None and request.elsewhere[0] is not wire:
-                request.command = request.elsewhere[1]
-            if request.asking:
-                data.append(_ASKING)
-                self._flight.append(Request(_OWN, (), READ, None))
-            data.append(pack_command(request.command))
-            request.copies += 1
-            request.sent_at, request.wire = sent_at, wire
-            writes = writes or request.kind != READ
-            self._flight.append(request)
-        if writes and self.confirmations:
-            timeout = round(self._config.replica_timeout * 1000)
-            data.append(pack_command(("WAIT", self.confirmations, timeout)))
-            self._flight.append(Request(_OWN, (), READ, self._waited))
-            self._waits += 1
-        if data:
-            wire.write(b"".join(data), lazily and len(batch) == 1)
+        if self._grace_until:
+            self._gated += [request for request in batch if request.kind == GRANT and request.callback]
+            batch = [request for request in batch if request.kind != GRANT]
+        self._pipeline.write(batch, self.confirmations, lazily)
 
-    def _receive(self, reply: Any) -> None:
-        request = self._flight.popleft()
-        self._quiet_since = self._host.clock
-        if reply.__class__ is ReplyError:
-            self._refused(request, str(reply))
-        elif self._waits and request.kind != READ:
-            self._unconfirmed.append((request, reply))
-            if request.kind == RELEASE:
-                request.answer(reply)
-                request.callback = ignore
-        elif (callback := request.callback) is not None:
-            request.callback = None
-            callback(request, reply)
-
-    def _waited(self, _: Request, reply: Any) -> None:
-        if isinstance(reply, int) and reply < self.confirmations:
-            self.drop(f"{reply} of the {self.confirmations} replica(s) needed confirmed a write")
-            return
-        self._waits -= 1
-        confirmed, self._unconfirmed = self._unconfirmed, []
-        for request, answer in confirmed:
-            request.answer(answer if isinstance(reply, int) else copy.copy(reply))
-
-    def _refused(self, request: Request, said: str) -> None:
+    def _refused(self, request: Request, said: str) -> bool:
         if refusals.is_redirection(said):
             self._host.redirect(request, said, self)
         elif isinstance(error := refusals.explain(said, str(self.endpoint)), NotReady):
-            self._flight.appendleft(request)
-            self.drop(said)
+            return False
         else:
             request.answer(error)
+        return True
+
+    def _in_flight(self) -> list[Request]:
+        return [] if self._pipeline is None else self._pipeline.unanswered()
 
     def drop(self, problem: str) -> None:
         """Give up the connection, and start on another."""
@@ -169,10 +121,9 @@ class Link:
         if self.wire is not None:
             log.debug("Dropping the connection to Redis at %s: %s", self.endpoint, problem)
             self.wire.close()
-            unanswered = [*(request for request, _ in self._unconfirmed), *self._flight, *self._gated]
-            self._outbox[:0] = [request for request in unanswered if request.bucket != _OWN]
-            self._unconfirmed, self._flight, self._gated, self._waits = [], deque(), [], 0
-            self.wire = self.trust = None
+            self._outbox[:0] = [r for r in self._in_flight() + self._gated if r.bucket != OWN]
+            self._gated = []
+            self.wire = self._pipeline = self.trust = None
             self._expire()
             self._beat_once()
         elif self.task is not None:
@@ -182,8 +133,8 @@ class Link:
     def take_waiting(self) -> list[Request]:
         """Hand back the requests that are not in flight, for routing afresh."""
         waiting, self._gated = self._gated + self._outbox, []
-        self._outbox = [request for request in waiting if request.bucket == _OWN]
-        return [request for request in waiting if request.bucket != _OWN]
+        self._outbox = [request for request in waiting if request.bucket == OWN]
+        return [request for request in waiting if request.bucket != OWN]
 
     def hold_back(self, seconds: float) -> None:
         """Ask for no grant for this long."""
@@ -198,18 +149,16 @@ class Link:
 
     @property
     def idle(self) -> bool:
-        waiting = (*self._outbox, *self._flight, *(request for request, _ in self._unconfirmed))
-        return not any(request.callback is not None and request.bucket != _OWN for request in waiting)
+        waiting = self._outbox + self._in_flight()
+        return not any(request.callback is not None and request.bucket != OWN for request in waiting)
 
-    def tick(self) -> None:
+    def tick(self, elapsed: float = 0.0) -> None:
         """Notice silence, the end of a grace, and requests that have waited too long."""
-        if self.wire is None:
+        if self._pipeline is None:
             self._expire()
             return
-        patience = self._patience + (self._config.replica_timeout if self._waits else 0)
-        if self._flight and self._host.clock - self._quiet_since > patience:
-            self.drop("it has not answered")
-        elif self._grace_until and now() >= self._grace_until:
+        self._pipeline.tick(elapsed, self._patience)
+        if self.wire is not None and self._grace_until and now() >= self._grace_until:
             self._grace_until = 0.0
             for request in self._gated:
                 request.born = self._host.clock
@@ -227,14 +176,13 @@ class Link:
 
     def _beat_once(self) -> None:
         command = ("INFO", "replication") if self._config.replicas is None else ("PING",)
-        request = Request(_OWN, command, READ, self._heard_beat)
+        request = Request(OWN, command, READ, self._heard_beat)
         request.born = self._host.clock
         self.send(request)
 
     def _heard_beat(self, request: Request, reply: Any) -> None:
-        if not isinstance(
-            reply, Exception
-        ):  # the handshake's round trip may have had a stall of the loop in it
+        # The handshake's round trip may have had a stall of the loop in it.
+        if not isinstance(reply, Exception):
             self._patience = min(self._patience, self._base_patience + 2 * (now() - request.sent_at))
         if self._config.replicas is not None or not isinstance(reply, bytes):
             return
@@ -338,7 +286,7 @@ class Link:
         self.confirmations = automatic if config.replicas is None else config.replicas
         self.run_id = greeting.run_id
         self._patience = self._base_patience + 2 * min(greeting.round_trip, 0.5)
-        self.wire, wire.on_reply, wire.on_close = wire, self._receive, self.drop
+        self.wire, self._pipeline = wire, Pipeline(wire, config.replica_timeout, self._refused, self.drop)
         self._weigh_trust()
 
     def close(self) -> None:
@@ -353,4 +301,4 @@ class Link:
             if wire is not None:
                 wire.disown()
         self._closed = True
-        self.wire = self.inbox.wire = self.trust = None
+        self.wire = self._pipeline = self.inbox.wire = self.trust = None

@@ -13,6 +13,8 @@ RELEASE: Final = 1  # answered at once, and sent again until a replica has it
 WRITE: Final = 2  # answered once a replica has it
 GRANT: Final = 3  # like WRITE, and not sent during the restart grace
 
+OWN: Final = -1  # the bucket of a request that belongs to one connection, and is never sent again
+
 
 class Request:
     """Every request is safe to send twice. Setting `callback` to None withdraws it.

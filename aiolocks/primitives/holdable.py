@@ -13,8 +13,9 @@ from typing import Any, Literal, TypeVar
 from aiolocks import arguments
 from aiolocks.arguments import UNSET, Duration, Unset
 from aiolocks.clock import now
+from aiolocks.engine.block import Block
 from aiolocks.engine.events import report
-from aiolocks.engine.hold import Block, Hold
+from aiolocks.engine.hold import Hold
 from aiolocks.engine.home import Home
 from aiolocks.engine.terms import Owner
 from aiolocks.errors import LockTimeoutError, NotOwnerError
@@ -113,8 +114,9 @@ class Holdable:
     def _caller(self) -> Owner | None:
         return self._owner or caller()
 
-    async def _acquire_for(self, owner: Owner | None, wait: float | None, lease: Term) -> Hold:
-        return await self._acquire(owner or running_task(), wait, lease)
+    async def _acquire_for(self, owner: Owner | None, wait: Wait, lease: Lease) -> Hold:
+        seconds, term = read_wait(wait, self._wait), read_lease(lease, self._lease)
+        return await self._acquire(owner or running_task(), seconds, term)
 
     def _block_wait(self) -> float | None:
         if self._wait is not UNSET:

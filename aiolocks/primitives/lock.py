@@ -23,8 +23,6 @@ from aiolocks.primitives.holdable import (
     OnLost,
     Term,
     Wait,
-    read_lease,
-    read_wait,
     running_task,
     unless_busy,
 )
@@ -94,13 +92,11 @@ class Lock(Holdable):
 
     def acquire(self, *, wait: Wait = UNSET, lease: Lease = UNSET) -> Coroutine[Any, Any, Hold]:
         """Take the lock, or raise LockTimeoutError if it is busy for the whole `wait`."""
-        return Answer(
-            self._acquire_for(self._caller(), read_wait(wait, self._wait), read_lease(lease, self._lease))
-        )
+        return Answer(self._acquire_for(self._caller(), wait, lease))
 
     def try_lock(self, wait: Duration | None = 0, lease: Lease = UNSET) -> Coroutine[Any, Any, bool]:
         """Take the lock if it comes free within `wait`. False only ever means busy."""
-        return Answer(self._try(self._caller(), read_wait(wait, 0), read_lease(lease, self._lease)))
+        return Answer(self._try(self._caller(), wait, lease))
 
     def release(self) -> Coroutine[Any, Any, None]:
         """Undo one of the caller's acquisitions. Raises LockLostError if the hold had been lost."""
@@ -114,8 +110,8 @@ class Lock(Holdable):
 
     def owned(self) -> bool:
         """Whether the caller surely holds it. No I/O."""
-        hold = self.hold
-        return hold is not None and not hold.lost
+        owner = self._caller()
+        return owner is not None and self._is_held_by(owner)
 
     @answer
     async def locked(self) -> bool:
@@ -144,8 +140,12 @@ class Lock(Holdable):
         engine = self._home.existing()
         return None if engine is None else self._table(engine).get((self._subject, owner))
 
-    async def _try(self, owner: Owner | None, wait: float | None, lease: Term) -> bool:
-        return await unless_busy(self._acquire(owner or running_task(), wait, lease)) is not False
+    def _is_held_by(self, owner: Owner) -> bool:
+        hold = self._hold_of(owner)
+        return hold is not None and not hold.lost
+
+    async def _try(self, owner: Owner | None, wait: Wait, lease: Lease) -> bool:
+        return await unless_busy(self._acquire_for(owner, wait, lease)) is not False
 
     async def _release(self, owner: Owner | None) -> None:
         hold = self._hold_of(owner or running_task())

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import dataclasses
-import statistics
 from collections import Counter
 from collections.abc import Callable, Coroutine, Sequence
 from typing import Any, TypeVar, Unpack, cast
 
+from aiolocks.clock import now
 from aiolocks.engine.hold import Hold
 from aiolocks.engine.ledger import Key
 from aiolocks.errors import ConfigError, LockTimeoutError, UnavailableError
@@ -17,13 +17,15 @@ from aiolocks.primitives.composite import Composite, Patience, check_members, pl
 from aiolocks.primitives.holdable import Term
 from aiolocks.primitives.lock import Lock, LockOptions
 from aiolocks.primitives.named_lock import NamedLock
-from aiolocks.primitives.seats import QuorumHold, Seats
+from aiolocks.primitives.quorum_hold import QuorumHold
+from aiolocks.primitives.seats import Seats
 from aiolocks.records import Info
 from aiolocks.tasks import resolve, spawn
 
 T = TypeVar("T")
 
 _LOOK_AGAIN = 0.1  # at whether a member that has not answered is still worth waiting for
+_STRAGGLERS_GET = 0.002  # after a majority has granted: a few more answers can save a round trip
 _TRY_AGAIN = 0.5  # the other members, while waiting for one
 
 
@@ -67,10 +69,10 @@ class RedLock(Composite):
         super().__init__("red_lock", sorted(locks, key=place_of), **options)
 
     async def info(self) -> Info:
-        """The holders that most members agree on, and the longest queue."""
+        """The holders on the member with the middle token, and the longest queue."""
         infos = await self._poll(NamedLock.info, lambda info: info.holder_count > 0)
-        tokens = [tuple(holder.token for holder in info.holders) for info in infos]
-        agreed = infos[tokens.index(statistics.mode(tokens))]
+        by_token = sorted(infos, key=lambda info: [holder.token or 0 for holder in info.holders])
+        agreed = by_token[len(infos) // 2]
         queue = max(infos, key=lambda info: info.waiter_count)
         return dataclasses.replace(agreed, waiters=queue.waiters, waiter_count=queue.waiter_count)
 
@@ -167,4 +169,7 @@ class RedLock(Composite):
                     self._note_stale(patience)
                     seats.bid(member, 0, lease)
             await _next_change(seats, _LOOK_AGAIN)
+            until = now() + _STRAGGLERS_GET
+            while seats.awaits_the_rest() and all(map(_reachable, seats.bids)) and now() < until:
+                await _next_change(seats, until - now())
         return None

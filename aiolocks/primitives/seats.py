@@ -1,18 +1,14 @@
-"""A Redlock's standing with each of its members, and the hold that a majority of them makes."""
+"""A Redlock's standing with each of its members, and the token that a majority of them agrees on."""
 
 from __future__ import annotations
 
 import logging
-import weakref
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
-from aiolocks.engine.claim import Claim
 from aiolocks.engine.claim_hold import ClaimHold
-from aiolocks.engine.engine import Engine
-from aiolocks.engine.group_hold import GroupHold, give_back
-from aiolocks.engine.hold import Ending, Hold, Outcome
+from aiolocks.engine.group_hold import give_back
+from aiolocks.engine.hold import Hold, Outcome
 from aiolocks.engine.ledger import Key
 from aiolocks.errors import ConfigError, LockError
 from aiolocks.primitives.holdable import Term
@@ -21,9 +17,6 @@ from aiolocks.primitives.named_lock import NamedLock
 from aiolocks.tasks import ignore
 
 log = logging.getLogger("aiolocks")
-
-_WIDEN_AFTER = 0.2
-_WIDEN_WAIT = 5.0
 
 
 class Seats:
@@ -63,15 +56,19 @@ class Seats:
         self.on_change(member)
 
     def agree(self) -> bool:
-        """With a majority, have its greatest token recorded by a majority. Says whether that is done.
+        """Take the greatest token of one majority, and have a majority record it. Says whether that is done.
 
-        Any later majority shares a server with that one, so its token will be greater.
+        Any later majority shares a server with the second, so its token will be greater. The first is the
+        one with the lowest tokens, so if an odd number of members have all granted, none need be told.
         """
         for member in [member for member, part in self.parts.items() if part.lost]:
             self._unseat(member, None)
         if len(self.parts) < self.quorum:
             return False
-        self.token = self.token or max(part.token for part in self.parts.values())
+        tokens = sorted(part.token for part in self.parts.values())
+        self.token = self.token or tokens[self.quorum - 1]
+        if tokens[-self.quorum] >= self.token:
+            return True
         for member, part in self.parts.items():
             if member not in self.agreed:
                 self.agreed[member] = part.token >= self.token
@@ -80,6 +77,11 @@ class Seats:
                     outcome = part._raise_token(self.token)
                     outcome.add_done_callback(partial(self._recorded, member, self.agreed))
         return sum(self.agreed.values()) >= self.quorum
+
+    def awaits_the_rest(self) -> bool:
+        """Whether it has a majority, and the answers still to come could spare it the recording."""
+        enough = 2 * self.quorum - 1
+        return not self.token and self.quorum <= len(self.parts) < enough <= len(self.parts) + len(self.bids)
 
     def _recorded(self, member: NamedLock, agreed: dict[NamedLock, bool], outcome: Outcome) -> None:
         if agreed is self.agreed:
@@ -101,64 +103,3 @@ class Seats:
             self.bids.pop(member).abandon()
         give_back(self.parts.values())
         self.parts, self.agreed, self.token = {}, {}, 0
-
-
-class QuorumHold(GroupHold):
-    """Held while a majority of its members are. It keeps asking for the others."""
-
-    __slots__ = ("_seats",)
-
-    def __init__(
-        self, engine: Engine, name: str, seats: Seats, key: Key, table: dict[Key, Any], stops: bool
-    ) -> None:
-        super().__init__(engine, name, list(seats.parts.values()), key, table, stops)
-        self.token, self._seats = seats.token, seats
-        seats.agreed, seats.warns = {}, False
-        seats.on_change = _weakly(self._seat_changed)
-        for member in seats.members:
-            if member not in seats.parts and member not in seats.bids:
-                self._seat_changed(member)
-
-    def _spare(self) -> int:
-        return len(self._parts) - self._seats.quorum
-
-    def _may_linger(self) -> int:
-        return len(self._seats.members) - self._seats.quorum
-
-    def _seat_changed(self, member: NamedLock) -> None:
-        if (part := self._seats.parts.get(member)) is None:
-            self._engine.loop.call_later(_WIDEN_AFTER, _weakly(self._widen), member)
-        else:
-            self._add(part)
-            if part.lost:
-                self._part_changed(part)
-
-    def _widen(self, member: NamedLock) -> None:
-        if remaining := self.remaining:
-            self._seats.bid(member, _WIDEN_WAIT, None if self._renews() else remaining)
-
-    def _part_changed(self, part: Hold) -> None:
-        if part not in self._parts:
-            return
-        if self._reason is None and self._spare() == 0:
-            self._lose(f"it no longer has a majority: {part._reason or 'a member was released'}")
-        elif self._reason is None or not part.count:
-            (member,) = (member for member, seated in self._seats.parts.items() if seated is part)
-            del self._seats.parts[member]
-            self._remove(part)
-            give_back([part])
-            self._seat_changed(member)
-
-    def _end(self, how: Ending) -> Outcome | None:
-        self._seats.parts = {}
-        self._seats.let_go()
-        return super()._end(how)
-
-    def _detachable(self) -> list[Claim]:
-        raise LockError("The hold of a RedLock cannot be detached: one client adopts", self.name)
-
-
-def _weakly(method: Callable[[NamedLock], None]) -> Callable[[NamedLock], None]:
-    """A callback must not keep alive a hold that its users have deserted."""
-    reference = weakref.WeakMethod(method)
-    return lambda member: (reference() or ignore)(member)

@@ -22,8 +22,6 @@ from aiolocks.primitives.holdable import (
     OnLost,
     Term,
     Wait,
-    read_lease,
-    read_wait,
     running_task,
     unless_busy,
 )
@@ -63,21 +61,17 @@ class Semaphore(Holdable):
         self, permits: int | None = None, *, wait: Wait = UNSET, lease: Lease = UNSET
     ) -> Coroutine[Any, Any, Hold]:
         """Take permits, 1 by default. Raises LockTimeoutError, or ValueError if they exceed the limit."""
-        sized = self if permits is None else self.using(permits)
-        return Answer(
-            sized._acquire_for(self._caller(), read_wait(wait, self._wait), read_lease(lease, self._lease))
-        )
+        return Answer(self._sized(permits)._acquire_for(self._caller(), wait, lease))
 
     def try_acquire(
         self, permits: int | None = None, *, wait: Duration | None = 0, lease: Lease = UNSET
     ) -> Coroutine[Any, Any, Hold | None]:
         """Like `acquire`, but gives None if it is busy."""
-        sized = self if permits is None else self.using(permits)
-        return Answer(sized._try(self._caller(), read_wait(wait, 0), read_lease(lease, self._lease)))
+        return Answer(self._sized(permits)._try(self._caller(), wait, lease))
 
     def release(self, hold_id: str | None = None) -> Coroutine[Any, Any, None]:
         """Release the hold with this id, from any process; or with no id, the caller's latest."""
-        return self._release(self._caller(), None if hold_id is None else _read_id(hold_id))
+        return self._release(self._caller(), hold_id)
 
     async def extend(self, hold_id: str, lease: Duration) -> None:
         """Keep the hold with this id for at least `lease` from now, from any process."""
@@ -103,22 +97,25 @@ class Semaphore(Holdable):
         """Who holds permits, and who waits."""
         return await read_info(self._home.engine(self.name), self._want.field)
 
+    def _sized(self, permits: int | None) -> Self:
+        return self if permits is None else self.using(permits)
+
     async def _obtain(self, owner: Owner, wait: float | None, lease: Term, at_least: float) -> Hold:
         engine = self._home.engine(self.name)
         terms = engine.terms(None if lease is UNSET else lease)
         claim = await Attempt(engine, self._want, terms, wait, owner).claimed()
         return PermitHold(claim, (self._want.field, owner), self._stops)
 
-    async def _try(self, owner: Owner | None, wait: float | None, lease: Term) -> Hold | None:
+    async def _try(self, owner: Owner | None, wait: Wait, lease: Lease) -> Hold | None:
         return await unless_busy(self._acquire_for(owner, wait, lease)) or None
 
-    async def _release(self, owner: Owner | None, claim_id: bytes | None) -> None:
-        if claim_id is None:
+    async def _release(self, owner: Owner | None, hold_id: str | None) -> None:
+        if hold_id is None:
             engine, key = self._home.existing(), (self._want.field, owner or running_task())
             if engine is None or key not in engine.ledger.permits:
                 raise NotOwnerError(f"This task holds no permit of {self.name!r}", self.name)
             await next(reversed(engine.ledger.permits[key])).release()
-        elif (hold := self._local(claim_id)) is not None:
+        elif (hold := self._local(claim_id := _read_id(hold_id))) is not None:
             await hold.release()
         elif await self._home.engine(self.name).change(registry.EVICT, self._want.field, claim_id) == b"0":
             raise self._no_such_hold(claim_id)

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from aiolocks.arguments import Duration
 from aiolocks.engine import hold as engine
+from aiolocks.engine.block import Block
 from aiolocks.engine.claim import Claim
 from aiolocks.engine.group_hold import give_back
 from aiolocks.errors import ClosedError, NotOwnerError
@@ -46,9 +47,9 @@ class _Exit:
 class Guard:
     """What can be entered with `with`. A loss is raised at the end of the thread's outermost block."""
 
-    _entries: dict[_Entry, engine.Block]  # the open ones, oldest first
+    _entries: dict[_Entry, Block]  # the open ones, oldest first
 
-    def _opener(self) -> Callable[[], Coroutine[Any, Any, engine.Block]]:
+    def _opener(self) -> Callable[[], Coroutine[Any, Any, Block]]:
         """In the calling thread: give what opens a block in the loop."""
         raise NotImplementedError
 
@@ -108,7 +109,7 @@ class Guard:
             block.hold._blocks = tuple(other for other in block.hold._blocks if other is not block)
             give_back([block.hold])
 
-    def _take(self, entry: _Entry) -> engine.Block | None:
+    def _take(self, entry: _Entry) -> Block | None:
         entry.net = None
         return self._entries.pop(entry, None)
 
@@ -188,8 +189,8 @@ class Hold(Face[engine.Hold], Guard):
 
         return call(detach, undo)
 
-    def _opener(self) -> Callable[[], Coroutine[Any, Any, engine.Block]]:
-        async def open_block() -> engine.Block:
+    def _opener(self) -> Callable[[], Coroutine[Any, Any, Block]]:
+        async def open_block() -> Block:
             return (await self._inner.__aenter__())._blocks[-1]
 
         return open_block

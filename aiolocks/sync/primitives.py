@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Coroutine
+from functools import partial
 from typing import Any, Literal, TypedDict, TypeVar, Unpack
 
 import aiolocks
 from aiolocks.arguments import UNSET, Duration
+from aiolocks.engine.block import Block
 from aiolocks.engine.group_hold import give_back
-from aiolocks.engine.hold import Block
 from aiolocks.engine.terms import Owner
 from aiolocks.primitives.holdable import Holdable, Lease, Wait
 from aiolocks.sync.face import Face, ThreadOwner, acting_for, blocking
 from aiolocks.sync.hold import Guard, Hold, faced, undo_hold
-from aiolocks.sync.loop import Undo, call
+from aiolocks.sync.loop import call
 from aiolocks.tasks import spawn
 
 Inner = TypeVar("Inner", bound=Holdable)
@@ -50,16 +51,6 @@ class _Holdable(Face[Inner], Guard):
     def _caller(self) -> Owner:
         return self._owner or ThreadOwner(threading.current_thread())
 
-    def _call(self, function: Callable[[Inner], Any], undo: Undo[Any] = None) -> Any:
-        """Call a method of the inner object that notes its owner."""
-        owner = self._caller()
-
-        def as_owner() -> Any:
-            self._inner._owner = owner  # noted at once, before the loop takes another thread's call
-            return function(self._inner)
-
-        return call(as_owner, undo)
-
     def _opener(self) -> Callable[[], Coroutine[Any, Any, Block]]:
         inner, owner = self._inner, self._caller()
 
@@ -74,7 +65,8 @@ class Lock(_Holdable[aiolocks.Lock]):
 
     def acquire(self, *, wait: Wait = UNSET, lease: Lease = UNSET) -> Hold:
         """Take the lock, or raise LockTimeoutError if it is busy for the whole `wait`."""
-        hold: Hold = self._call(lambda lock: faced(lock.acquire(wait=wait, lease=lease)), undo_hold)
+        owner = self._caller()
+        hold: Hold = call(lambda: faced(self._inner._acquire_for(owner, wait, lease)), undo_hold)
         return hold
 
     def try_lock(self, wait: Duration | None = 0, lease: Lease = UNSET) -> bool:
@@ -85,22 +77,21 @@ class Lock(_Holdable[aiolocks.Lock]):
             if taken and (hold := self._inner._hold_of(owner)) is not None:
                 give_back([hold])
 
-        taken: bool = self._call(lambda lock: lock.try_lock(wait, lease), undo)
-        return taken
+        return call(partial(self._inner._try, owner, wait, lease), undo)
 
     def release(self) -> None:
         """Undo one of the caller's acquisitions. Raises LockLostError if the hold had been lost."""
-        self._call(lambda lock: lock.release())
+        call(partial(self._inner._release, self._caller()))
 
     @property
     def hold(self) -> Hold | None:
         """The caller's hold, a lost one too until it is released. No I/O."""
-        hold: Hold | None = self._call(lambda lock: (inner := lock.hold) and Hold._of(inner))
-        return hold
+        owner = self._caller()
+        return call(lambda: None if (hold := self._inner._hold_of(owner)) is None else Hold._of(hold))
 
     def owned(self) -> bool:
         """Whether the caller surely holds it. No I/O."""
-        return bool(self._call(lambda lock: lock.owned()))
+        return call(partial(self._inner._is_held_by, self._caller()))
 
     locked = blocking(aiolocks.Lock.locked)
     info = blocking(aiolocks.Lock.info)
@@ -145,27 +136,25 @@ class Semaphore(_Holdable[aiolocks.Semaphore]):
 
     def using(self, permits: int) -> Semaphore:
         """The same semaphore, for a `with` that takes this many permits."""
-        heavier = Semaphore(self._inner.using(permits))
-        heavier._owner = self._owner
-        return heavier
+        return Semaphore(self._inner.using(permits))
 
     def acquire(self, permits: int | None = None, *, wait: Wait = UNSET, lease: Lease = UNSET) -> Hold:
         """Take permits, 1 by default. Raises LockTimeoutError, or ValueError if they exceed the limit."""
-        hold: Hold = self._call(lambda pool: faced(pool.acquire(permits, wait=wait, lease=lease)), undo_hold)
+        pool, owner = self._inner._sized(permits), self._caller()
+        hold: Hold = call(lambda: faced(pool._acquire_for(owner, wait, lease)), undo_hold)
         return hold
 
     def try_acquire(
         self, permits: int | None = None, *, wait: Duration | None = 0, lease: Lease = UNSET
     ) -> Hold | None:
         """Like `acquire`, but gives None if it is busy."""
-        hold: Hold | None = self._call(
-            lambda pool: faced(pool.try_acquire(permits, wait=wait, lease=lease)), undo_hold
-        )
+        pool, owner = self._inner._sized(permits), self._caller()
+        hold: Hold | None = call(lambda: faced(pool._try(owner, wait, lease)), undo_hold)
         return hold
 
     def release(self, hold_id: str | None = None) -> None:
         """Release the hold with this id, from any process; or with no id, the caller's latest."""
-        self._call(lambda pool: pool.release(hold_id))
+        call(partial(self._inner._release, self._caller(), hold_id))
 
     extend = blocking(aiolocks.Semaphore.extend)
     available = blocking(aiolocks.Semaphore.available)

@@ -74,7 +74,7 @@ class Router:
     def tick(self, elapsed: float) -> None:
         self.clock += elapsed
         for link in self.all_links():
-            link.tick()
+            link.tick(elapsed)
         if any(link.wire is None and link.task and not link.task.done() for link in self._nodes.values()):
             self.remap()
 

@@ -52,9 +52,9 @@ class Plant(NamedTuple):
 
 PLANTS = {
     "skip-the-wait": Plant(
-        "link/link.py",
-        "if writes and self.confirmations:",
-        "if False:",
+        "link/pipeline.py",
+        "if confirmations and ",
+        "if False and ",
         campaign("counts|exclusion", "failover_cut_off", "sentinel"),
     ),
     "trust-a-late-grant": Plant(
@@ -82,7 +82,7 @@ PLANTS = {
         "link/link.py", "if seconds > 0:", "if False:", campaign("exclusion", "restart")
     ),
     "do-not-stop-a-lost-holder": Plant(
-        "engine/hold.py",
+        "engine/block.py",
         "if self.task is not None and self in self.hold._blocks:",
         "if False:",
         campaign("exclusion", "silence"),

@@ -8,7 +8,11 @@ import termios
 
 from tests.rig import until
 
-_LOGIN = "import os, sys; os.login_tty(0); os.execvp(sys.argv[1], sys.argv[1:])"
+# A test run that a script put in the background ignores Ctrl-C, and would hand that down.
+_LOGIN = """import os, signal, sys
+signal.signal(signal.SIGINT, signal.SIG_DFL)
+os.login_tty(0)
+os.execvp(sys.argv[1], sys.argv[1:])"""
 
 
 class Terminal:

@@ -9,7 +9,7 @@ import time
 from aiolocks.scripts import registry
 from tests.contract.columns import FACES
 from tests.contract.leftovers import admins, nothing_left
-from tests.rig import Proxy, until
+from tests.rig import Proxy, soon, until
 from tests.rig.proxy import Fault
 
 
@@ -219,14 +219,6 @@ async def in_another_task(function, *args, **keywords):
         return await result if inspect.isawaitable(result) else result
 
     return await asyncio.create_task(call())
-
-
-async def soon(awaitable, seconds=5):
-    """Await what must not take a lease. Raises no TimeoutError, which could pass for the library's."""
-    task = asyncio.ensure_future(awaitable)
-    await asyncio.wait([task], timeout=seconds)
-    assert not task.cancel(), f"it had not ended after {seconds} s"
-    return task.result()
 
 
 async def take_turns(turns):

@@ -15,14 +15,13 @@ from tests.contract.kinds import (
     is_acquire,
     queued,
     side_by_side,
-    soon,
     take_turns,
     try_lock,
     visit,
     waiter,
 )
 from tests.contract.leftovers import stored
-from tests.rig import until
+from tests.rig import soon, until
 
 pytestmark = pytest.mark.asyncio_only
 basic = pytest.mark.basic

@@ -5,7 +5,8 @@ import asyncio
 import pytest
 
 from aiolocks import ClosedError, LockLostError
-from tests.contract.kinds import held, side_by_side, soon, try_lock, visit, waiter
+from tests.contract.kinds import held, side_by_side, try_lock, visit, waiter
+from tests.rig import soon
 
 
 async def test_closing_releases_holds_wakes_waiters_and_refuses_calls_until_opened(kind):

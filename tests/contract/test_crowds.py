@@ -9,8 +9,8 @@ import redis.asyncio
 
 from aiolocks import LockTimeoutError
 from tests.contract.columns import FULL
-from tests.contract.kinds import Party, soon, visit
-from tests.rig import until, workers
+from tests.contract.kinds import Party, visit
+from tests.rig import soon, until, workers
 
 pytestmark = [pytest.mark.one_server, pytest.mark.asyncio_only]
 

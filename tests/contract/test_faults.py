@@ -15,14 +15,13 @@ from tests.contract.kinds import (
     is_release,
     is_renewal,
     side_by_side,
-    soon,
     token,
     try_lock,
     visit,
     waiter,
 )
 from tests.contract.leftovers import stored
-from tests.rig import until
+from tests.rig import soon, until
 
 asyncio_only, one_server = pytest.mark.asyncio_only, pytest.mark.one_server
 COMPOSITES = ("multi_lock", "red_lock")

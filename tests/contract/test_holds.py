@@ -8,7 +8,8 @@ import socket
 import pytest
 
 from aiolocks import LockLostError, NotOwnerError
-from tests.contract.kinds import held, in_another_task, queued, soon, token, visit, waiter
+from tests.contract.kinds import held, in_another_task, queued, token, visit, waiter
+from tests.rig import soon
 
 
 @pytest.mark.basic

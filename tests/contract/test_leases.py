@@ -9,8 +9,8 @@ from datetime import timedelta
 import pytest
 
 from aiolocks import LockLostError, LockTimeoutError
-from tests.contract.kinds import evict, held, queued, side_by_side, soon, token, try_lock, visit, waiter
-from tests.rig import until
+from tests.contract.kinds import evict, held, queued, side_by_side, token, try_lock, visit, waiter
+from tests.rig import soon, until
 
 
 @side_by_side()

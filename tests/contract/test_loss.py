@@ -7,8 +7,8 @@ import logging
 import pytest
 
 from aiolocks import LockLostError
-from tests.contract.kinds import evict, held, in_another_task, side_by_side, soon, try_lock, visit
-from tests.rig import until
+from tests.contract.kinds import evict, held, in_another_task, side_by_side, try_lock, visit
+from tests.rig import soon, until
 
 asyncio_only, basic = pytest.mark.asyncio_only, pytest.mark.basic
 

@@ -5,7 +5,8 @@ import asyncio
 import pytest
 
 from aiolocks import DeadlockError, LockLostError, LockTimeoutError, NotOwnerError
-from tests.contract.kinds import in_another_task, side_by_side, soon, token, visit, waiter
+from tests.contract.kinds import in_another_task, side_by_side, token, visit, waiter
+from tests.rig import soon
 
 pytestmark = pytest.mark.locks_only
 

@@ -9,7 +9,8 @@ from datetime import timedelta
 import pytest
 
 from aiolocks import LockTimeoutError, NotOwnerError
-from tests.contract.kinds import in_another_task, queued, side_by_side, soon, token, try_lock, visit, waiter
+from tests.contract.kinds import in_another_task, queued, side_by_side, token, try_lock, visit, waiter
+from tests.rig import soon
 
 
 async def test_tasks_and_clients_exclude_each_other_and_tokens_rise(kind):

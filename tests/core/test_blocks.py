@@ -7,9 +7,9 @@ import time
 import pytest
 
 from aiolocks import LockLostError
-from tests.contract.kinds import in_another_task, soon
+from tests.contract.kinds import in_another_task
 from tests.contract.leftovers import nothing_left
-from tests.rig import until
+from tests.rig import soon, until
 
 
 async def by_exit_stack(lock):

@@ -10,9 +10,9 @@ import redis.asyncio
 import aiolocks
 from aiolocks import ConfigError, UnavailableError
 from aiolocks.scripts import layout
-from tests.contract.kinds import cancelled, soon, take_turns, visit
+from tests.contract.kinds import cancelled, take_turns, visit
 from tests.contract.leftovers import admins, client_tasks, nothing_left, stored
-from tests.rig import Server, until
+from tests.rig import Server, soon, until
 
 
 async def enter(client):

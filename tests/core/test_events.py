@@ -7,8 +7,8 @@ import logging
 import pytest
 
 from aiolocks import LockLostError
-from tests.contract.kinds import cancelled, soon, visit
-from tests.rig import until
+from tests.contract.kinds import cancelled, visit
+from tests.rig import soon, until
 
 
 @pytest.fixture

@@ -11,9 +11,9 @@ import pytest
 
 import aiolocks
 from aiolocks import ClosedError, LockLostError
-from tests.contract.kinds import is_acquire, soon, take_turns, visit, waiter
+from tests.contract.kinds import is_acquire, take_turns, visit, waiter
 from tests.contract.leftovers import client_tasks, nothing_left, stored
-from tests.rig import until
+from tests.rig import soon, until
 
 
 async def test_closing_twice_at_once_or_before_any_use_is_harmless(connect, basic_backend):

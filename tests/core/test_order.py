@@ -7,9 +7,9 @@ import time
 import pytest
 
 from aiolocks import LockLostError, LockTimeoutError
-from tests.contract.kinds import is_acquire, queued, soon, visit, waiter
+from tests.contract.kinds import is_acquire, queued, visit, waiter
 from tests.contract.leftovers import nothing_left
-from tests.rig import until
+from tests.rig import soon, until
 
 
 async def passed_on(client, before_release=None, **keywords):

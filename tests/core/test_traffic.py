@@ -5,9 +5,9 @@ import asyncio
 import pytest
 
 from aiolocks.scripts import registry
-from tests.contract.kinds import is_acquire, is_release, is_renewal, queued, soon, visit, waiter
+from tests.contract.kinds import is_acquire, is_release, is_renewal, queued, visit, waiter
 from tests.contract.leftovers import client_tasks, nothing_left
-from tests.rig import until
+from tests.rig import soon, until
 
 pytestmark = pytest.mark.parametrize("method", ["lock", "fair_lock"])
 

@@ -5,7 +5,7 @@ import itertools
 import time
 
 from aiolocks.scripts import layout
-from tests.rig import until
+from tests.rig import soon, until
 
 
 class Guest:
@@ -44,14 +44,6 @@ class Tally:
         before = self.value
         await asyncio.sleep(pause)
         self.value = before + 1
-
-
-async def soon(awaitable, seconds=10):
-    """Fails, without a TimeoutError that could pass for the library's own, if it takes this long."""
-    task = asyncio.ensure_future(awaitable)
-    await asyncio.wait([task], timeout=seconds)
-    assert not task.cancel(), f"still waiting after {seconds} s"
-    return task.result()
 
 
 async def standing(thing):

@@ -3,8 +3,8 @@ import asyncio
 import pytest
 
 from aiolocks import LockTimeoutError
-from tests.primitives.scene import Tally, queued, soon, standing, stored
-from tests.rig import until
+from tests.primitives.scene import Tally, queued, standing, stored
+from tests.rig import soon, until
 
 
 async def test_anyone_gives_and_takes_in_order_of_arrival(backend, connect, background):

@@ -3,8 +3,8 @@ import asyncio
 import pytest
 
 from aiolocks import LockError, LockLostError, MultiLock, NotOwnerError
-from tests.primitives.scene import claimed, queued, soon, standing
-from tests.rig import until
+from tests.primitives.scene import claimed, queued, standing
+from tests.rig import soon, until
 
 KINDS = {
     "lock": lambda client: client.lock("job"),

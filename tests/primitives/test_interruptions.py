@@ -9,8 +9,8 @@ import pytest
 
 from aiolocks import ClosedError, LockLostError, LockTimeoutError, UnavailableError
 from aiolocks.scripts import registry
-from tests.primitives.scene import claimed, queued, running, soon, standing
-from tests.rig import until
+from tests.primitives.scene import claimed, queued, running, standing
+from tests.rig import soon, until
 
 
 class Read:

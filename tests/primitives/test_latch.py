@@ -4,7 +4,8 @@ import pytest
 
 from aiolocks import LatchAbortedError, LockError, LockTimeoutError
 from aiolocks.scripts import layout
-from tests.primitives.scene import neighbours, queued, soon, standing
+from tests.primitives.scene import neighbours, queued, standing
+from tests.rig import soon
 
 
 async def test_it_opens_for_everyone_at_zero(backend, connect, background):

@@ -3,8 +3,8 @@ import asyncio
 import pytest
 
 from aiolocks import ClosedError, ConfigError, LockLostError, UnavailableError
-from tests.primitives.scene import queued, soon, standing
-from tests.rig import Server, until
+from tests.primitives.scene import queued, standing
+from tests.rig import Server, soon, until
 
 
 class Office:

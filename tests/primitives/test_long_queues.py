@@ -6,8 +6,8 @@ import random
 import pytest
 
 from aiolocks import LatchAbortedError
-from tests.primitives.scene import queued, soon, standing, stored
-from tests.rig import until
+from tests.primitives.scene import queued, standing, stored
+from tests.rig import soon, until
 
 MANY = 230
 

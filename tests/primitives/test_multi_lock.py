@@ -4,8 +4,8 @@ import pytest
 
 from aiolocks import DeadlockError, LockLostError, LockTimeoutError, MultiLock, NotOwnerError
 from aiolocks.scripts import registry
-from tests.primitives.scene import Tally, claimed, queued, running, soon, standing
-from tests.rig import until
+from tests.primitives.scene import Tally, claimed, queued, running, standing
+from tests.rig import soon, until
 
 
 def locks(client, names):

@@ -21,8 +21,8 @@ from aiolocks.scripts.registry import (
     RENEW,
     SWEEP,
 )
-from tests.primitives.scene import claimed, queued, run_clock_ahead, running, soon, standing, stored
-from tests.rig import Server, until
+from tests.primitives.scene import claimed, queued, run_clock_ahead, running, standing, stored
+from tests.rig import Server, soon, until
 
 
 @pytest.fixture(scope="module")

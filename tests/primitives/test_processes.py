@@ -3,8 +3,8 @@ import asyncio
 import pytest
 
 from tests.primitives import jobs
-from tests.primitives.scene import queued, soon, standing
-from tests.rig import until
+from tests.primitives.scene import queued, standing
+from tests.rig import soon, until
 
 
 @pytest.fixture

@@ -3,8 +3,8 @@ import asyncio
 import pytest
 
 from aiolocks import DeadlockError, LockLostError, LockTimeoutError, NotOwnerError
-from tests.primitives.scene import Tally, queued, soon, standing
-from tests.rig import until
+from tests.primitives.scene import Tally, queued, standing
+from tests.rig import soon, until
 
 EXCLUSIVE = {
     "write": lambda client: client.read_write_lock("doc").write,

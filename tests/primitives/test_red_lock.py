@@ -5,8 +5,8 @@ import pytest
 
 from aiolocks import ConfigError, LockError, LockLostError, LockTimeoutError, RedLock, UnavailableError
 from aiolocks.scripts import registry
-from tests.primitives.scene import Tally, freed, queued, run_clock_ahead, running, soon, standing
-from tests.rig import Proxy, Server, until
+from tests.primitives.scene import Tally, freed, queued, run_clock_ahead, running, standing
+from tests.rig import Proxy, Server, soon, until
 
 
 @pytest.fixture(scope="module")

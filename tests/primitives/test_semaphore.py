@@ -3,8 +3,8 @@ import asyncio
 import pytest
 
 from aiolocks import LockLostError, LockTimeoutError, NotOwnerError
-from tests.primitives.scene import queued, soon, standing, stored
-from tests.rig import until
+from tests.primitives.scene import queued, standing, stored
+from tests.rig import soon, until
 
 
 async def test_permits_are_weighed_and_served_in_order_of_arrival(backend, connect, guest):

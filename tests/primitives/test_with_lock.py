@@ -10,8 +10,8 @@ from fastapi.responses import JSONResponse
 from pydantic import BaseModel
 
 from aiolocks import Client, LockLostError, LockTimeoutError
-from tests.primitives.scene import Tally, claimed, soon
-from tests.rig import until
+from tests.primitives.scene import Tally, claimed
+from tests.rig import soon, until
 
 unused = Client("memory://")
 

@@ -7,7 +7,7 @@ from .cluster import Cluster
 from .deployments import Replicated, Sentinel
 from .proxy import Proxy
 from .servers import MissingServer, Server, Unsupported
-from .waiting import block_until, until
+from .waiting import block_until, soon, until
 from .workers import Worker, WorkerError
 
 __all__ = [
@@ -21,5 +21,6 @@ __all__ = [
     "Worker",
     "WorkerError",
     "block_until",
+    "soon",
     "until",
 ]

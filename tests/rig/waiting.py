@@ -28,6 +28,14 @@ async def until(predicate, timeout=10, *, every=0.005):
         await asyncio.sleep(every)
 
 
+async def soon(awaitable, seconds=5):
+    """Await what must not take a lease. Raises no TimeoutError, which could pass for the library's."""
+    task = asyncio.ensure_future(awaitable)
+    await asyncio.wait([task], timeout=seconds)
+    assert not task.cancel(), f"it had not ended after {seconds} s"
+    return task.result()
+
+
 def block_until(predicate, timeout=30, *, every=0.01):
     """A blocking `until`, for which an error from Redis means "not yet"."""
     deadline = time.monotonic() + timeout
