@@ -79,8 +79,8 @@ class Claim:
             b"EVALSHA", registry.ACQUIRE, b"1", router.keys[want.bucket], want.field, claim_id,
             self.first_term() if self.at_least else terms.packed,
             engine.waiting.packed if asker.waits else b"0", want.weight, want.limit,
-            layout.label(engine.origin, asker.owner.get_name()), *asker.parent,
-        )  # fmt: skip
+            layout.label(engine.origin, asker.owner.get_name()),
+        ) + asker.parent  # fmt: skip
         self.request: Request | None = Request(want.bucket, command, GRANT, self._answered)
         router.send(self.request)
 
@@ -131,7 +131,7 @@ class Claim:
 
     def _offered(self, token: int) -> None:
         engine = self.engine
-        plain = self.terms.renews and not self.at_least and self.want.field[:1] != layout.COUNTING
+        plain = self.terms.renews and not self.at_least and not self.want.for_good
         link, left = engine.router.links[self.want.bucket], self.valid_until - now()
         if plain and self.trust is not None and self.trust is link.trust and left > engine.waiting.lease / 2:
             # The kernel has the confirmation before the asker's code runs, in case that blocks the loop.
@@ -147,7 +147,7 @@ class Claim:
     def _enter(self, token: int, valid_until: float) -> None:
         assert self.asker is not None
         self.granted_at = moment = now()
-        if self.want.field[:1] == layout.COUNTING:  # taken for good
+        if self.want.for_good:
             self.valid_until = math.inf
         elif valid_until > moment:
             self.valid_until = valid_until

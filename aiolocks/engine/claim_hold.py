@@ -87,13 +87,13 @@ class ClaimHold(Hold):
         claim, engine = self._claim, self._engine
         if claim.state == ENDED or engine.disowned or engine.finished:
             return None
-        if how is Ending.DETACHED:
+        if how == "detached":
             claim.forget()
             return None
         if claim.turn and self._reason is None and engine.relay.pass_on(claim):
             return None
         outcome: Outcome = engine.loop.create_future()
-        claim.end(outcome, linger=how is Ending.RELEASED)
+        claim.end(outcome, linger=how == "released")
         return outcome
 
     def _detachable(self) -> list[Claim]:

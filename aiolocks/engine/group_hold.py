@@ -157,4 +157,4 @@ def give_back(parts: Iterable[Hold]) -> None:
     """Undo holds that were taken for a composite that its caller never entered."""
     for part in parts:
         if part.count:
-            part._leave(Ending.UNUSED)
+            part._leave("unused")

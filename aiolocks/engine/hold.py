@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import asyncio
-import enum
 import logging
 import weakref
 from collections.abc import Callable, Mapping
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from aiolocks import arguments
 from aiolocks.arguments import Duration
@@ -31,10 +30,8 @@ Outcome = asyncio.Future[Any]  # its result is True, False for "it was gone", or
 _GONE = "Redis no longer had it"
 
 
-class Ending(enum.Enum):
-    RELEASED = enum.auto()
-    UNUSED = enum.auto()  # its caller never got in, so `at_least` does not keep it taken
-    DETACHED = enum.auto()
+# How a hold ends. An unused one's caller never got in, so `at_least` does not keep it taken.
+Ending = Literal["released", "unused", "detached"]
 
 
 class Membership:
@@ -141,7 +138,7 @@ class Hold:
         term = arguments.term(lease)
         self._check_usable()
         claims = self._detachable()
-        self._leave(Ending.DETACHED)
+        self._leave("detached")
         try:
             terms = [max(term, claim.granted_at + claim.at_least - now()) for claim in claims]
             for outcome in [c.amend(b"detach", layout.micros(t)) for c, t in zip(claims, terms, strict=True)]:
@@ -233,7 +230,7 @@ class Hold:
                 self._leave()
             raise
 
-    def _leave(self, how: Ending = Ending.RELEASED) -> Outcome | None:
+    def _leave(self, how: Ending = "released") -> Outcome | None:
         """Undo one level, and at the last give the release to wait for, if any."""
         self.count -= 1
         # Levels may end in any order, so the depth alone does not say that the renewed one has.
@@ -251,14 +248,16 @@ class Hold:
         return released
 
     async def _settle(self, outcome: Outcome) -> None:
-        result = await outcome
+        if (result := await outcome) is not True:
+            raise self._failure(result)
+
+    def _failure(self, result: Exception | Literal[False]) -> Exception:
+        if result is False:
+            self._lose(_GONE)
+            return self._lost_error()
         if isinstance(result, LockError):
             result.name = self.name
-        if isinstance(result, Exception):
-            raise result
-        if not result:
-            self._lose(_GONE)
-            raise self._lost_error()
+        return result
 
     def _unlist(self) -> None:
         key, self._key = self._key, None

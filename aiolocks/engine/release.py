@@ -17,8 +17,8 @@ if TYPE_CHECKING:
 log = logging.getLogger("aiolocks")
 
 
-class Release:
-    """Sees a release through, for as long as the claim could otherwise stay."""
+class Release(Request):
+    """Is sent at once, and again for as long as the claim could otherwise stay."""
 
     __slots__ = ("claim", "give_up_at", "outcome", "telling")
 
@@ -33,17 +33,17 @@ class Release:
         link = router.links[want.bucket]
         self.telling = link.wire is not None
         plain = (b"EVALSHA", registry.RELEASE, b"1", router.keys[want.bucket], want.field, claim.id)
-        request = Request(want.bucket, plain, RELEASE, self._answered)
+        Request.__init__(self, want.bucket, plain, RELEASE, Release._answered)
         if claim.passes or claim.stray or claim.at_least:
             at_least = layout.micros(claim.at_least if linger else 0)
-            request.command += (claim.token if claim.passes else 0, at_least, int(claim.stray))
+            self.command += (claim.token if claim.passes else 0, at_least, int(claim.stray))
         if unanswered is not None:
-            request.elsewhere = unanswered.wire, (*plain, 0, 0, 1)
-        router.send(request)
+            self.elsewhere = unanswered.wire, (*plain, 0, 0, 1)
+        router.send(self)
         if claim.trust is not None and outcome is not None:  # it had to wait, so someone probably waits now
             link.flush()
 
-    def _answered(self, request: Request, reply: Any) -> None:
+    def _answered(self, reply: Any) -> None:
         claim, outcome, self.outcome = self.claim, self.outcome, None
         if reply == 2:
             claim.engine.nudge(claim.want.field)
@@ -54,8 +54,8 @@ class Release:
                 )
             self.give_up_at = self.give_up_at or now() + claim.terms.lease
             if type(reply) is UnavailableError and now() < self.give_up_at:
-                request.callback = self._answered
-                claim.engine.router.send(request)
+                self.callback = Release._answered
+                claim.engine.router.send(self)
         if outcome is not None and not outcome.done():
-            gone = reply == 0 and self.telling and request.copies == 1 and now() < claim.valid_until
+            gone = reply == 0 and self.telling and self.copies == 1 and now() < claim.valid_until
             outcome.set_result(not gone)

@@ -63,7 +63,7 @@ def restoring(left: float) -> Terms:
 class Want:
     """Some weight of a named resource."""
 
-    __slots__ = ("bucket", "field", "limit", "primitive", "relay", "weight")
+    __slots__ = ("bucket", "field", "for_good", "limit", "primitive", "relay", "weight")
 
     def __init__(
         self, primitive: str, field: bytes, weight: bytes, limit: bytes, relay: bool = False
@@ -71,6 +71,7 @@ class Want:
         self.primitive = primitive
         self.field = field
         self.bucket = layout.bucket_of(field)
+        self.for_good = primitive == "counting_semaphore"  # once granted, it has no lease
         self.weight = weight
         self.limit = limit
         self.relay = relay  # may pass between this client's tasks without the server

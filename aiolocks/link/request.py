@@ -31,7 +31,7 @@ class Request:
     wire: Wire  # of the last copy
 
     def __init__(
-        self, bucket: int, command: Command, kind: int, callback: Callable[[Request, Any], None] | None
+        self, bucket: int, command: Command, kind: int, callback: Callable[[Any, Any], None] | None
     ) -> None:
         self.bucket = bucket
         self.command = command

@@ -152,8 +152,8 @@ class Holdable:
             blocks.remove(block)
         if not blocks:
             del self._blocks[block.task]
-        if (released := block.close(error)) is not None:
-            await block.hold._settle(released)
+        if (released := block.close(error)) is not None and (result := await released) is not True:
+            raise block.hold._failure(result)
 
     def _find_block(self, frame: FrameType, own: list[Block]) -> Block:
         """Tell which block is ending, when it is not plainly the running task's latest.

@@ -1,5 +1,6 @@
 -- A claim's record. A resource with one granted claim and nothing else is stored as just that.
-local CLAIM = '^(%d+) (.) (%S+) (%d+) (%d+) (%d+) (%d+) (%S+) (%S+) (.*)'
+-- include clock
+local CLAIM = '^([^ ]*) (.) ([^ ]*) ([^ ]*) ([^ ]*) ([^ ]*) ([^ ]*) ([^ ]*) ([^ ]*) (.*)' -- twice as quick as %S
 
 local function claim_record(deadline, state, claim_id, token, weight, limit, since, previous, following, label)
   return format(WHOLE, deadline) .. ' ' .. state .. ' ' .. claim_id .. ' ' .. token .. ' ' .. weight .. ' '

@@ -43,7 +43,7 @@ local function open(name, text)
     r.used, r.held, r.soonest = tonumber(claim.weight), 1, claim.deadline
   elseif text then
     local used, held, waiting, soonest, first, turn, last, cursor, limit, keep, expires, data =
-      string.match(text, '^Q (%d+) (%d+) (%d+) (%d+) (%S+) (%S+) (%S+) (%S+) (%S+) (%d+) (%d+) (.*)')
+      string.match(text, '^Q ([^ ]*) ([^ ]*) ([^ ]*) ([^ ]*) ([^ ]*) ([^ ]*) ([^ ]*) ([^ ]*) ([^ ]*) ([^ ]*) ([^ ]*) (.*)')
     if first == NONE and keep ~= '0' and tonumber(expires) <= now then
       r.dirty = true -- forgotten
     else
