@@ -36,19 +36,21 @@ class Figure:
 
 @contextlib.contextmanager
 def _a_core_of_its_own(server):
-    """SLOWLOG counts time that Redis spent preempted, so keep our processes out of its way."""
+    """SLOWLOG counts time that Redis spent preempted, so keep our processes, and as root all, out of its way."""
 
-    def pin(its_cores, our_cores):
-        os.sched_setaffinity(server.admin.info()["process_id"], its_cores)
+    def pin(its_cores, our_cores, policy):
+        os.sched_setaffinity(redis_pid, its_cores)
+        with contextlib.suppress(PermissionError):
+            os.sched_setscheduler(redis_pid, policy, os.sched_param(os.sched_get_priority_min(policy)))
         for pid in (0, *(child.pid for child in multiprocessing.active_children())):
             os.sched_setaffinity(pid, our_cores)
 
-    cores = sorted(os.sched_getaffinity(0))
-    pin(cores[-1:], cores[:-1] or cores)
+    redis_pid, cores = server.admin.info()["process_id"], sorted(os.sched_getaffinity(0))
+    pin(cores[-1:], cores[:-1] or cores, os.SCHED_FIFO)
     try:
         yield
     finally:
-        pin(cores, cores)
+        pin(cores, cores, os.SCHED_OTHER)
 
 
 def _with_script_times(check):
@@ -93,16 +95,17 @@ async def _in_batches(call, items):
 class TurnTimer(selectors.DefaultSelector):
     """Times the loop's longest turn, at no cost in CPU while the loop is idle."""
 
-    longest = 0
+    longest = longest_in_cpu = 0
 
     def __init__(self):
         super().__init__()
-        self._woke = time.monotonic()
+        self._woke, self._woke_cpu = time.monotonic(), time.thread_time()
 
     def select(self, timeout=None):
         self.longest = max(self.longest, time.monotonic() - self._woke)
+        self.longest_in_cpu = max(self.longest_in_cpu, time.thread_time() - self._woke_cpu)
         events = super().select(timeout)
-        self._woke = time.monotonic()
+        self._woke, self._woke_cpu = time.monotonic(), time.thread_time()
         return events
 
 
@@ -119,15 +122,16 @@ async def _hold_many(url, count, turns):
         memory = _resident() - before
         workers.send("holding")
         await asyncio.sleep(0)
-        turns.longest, cpu = 0, time.process_time()
+        turns.longest, turns.longest_in_cpu, cpu = 0, 0, time.process_time()
         await asyncio.sleep(WATCH)
-        cpu, stall = (time.process_time() - cpu) / WATCH, turns.longest
+        cpu, stall, busy = (time.process_time() - cpu) / WATCH, turns.longest, turns.longest_in_cpu
         lost = sum(hold.lost for hold in holds)
         await _in_batches(lambda hold: hold.release(), [hold for hold in holds if not hold.lost])
     return [
         Figure("client bytes a hold", memory / count, 1000),
         Figure("% of a core for each 100,000 holds", 100 * cpu * 100_000 / count, 3),
         Figure("longest turn of the loop, ms", stall * 1000, 20),
+        Figure("most CPU time in one turn, ms", busy * 1000),
         Figure("holds lost", lost, 0),
     ]
 

@@ -48,8 +48,8 @@ class Claim:
     """
 
     __slots__ = (
-        "asker", "at_least", "engine", "granted_at", "id", "keeper", "owner", "passes", "renewing", "request",
-        "slot", "state", "stray", "terms", "token", "trust", "turn", "valid_until", "want",
+        "asker", "at_least", "engine", "field", "granted_at", "id", "keeper", "owner", "passes", "renewing",
+        "request", "slot", "state", "stray", "terms", "token", "trust", "turn", "valid_until", "want",
     )  # fmt: skip
 
     granted_at: float
@@ -60,6 +60,7 @@ class Claim:
         self.owner: Owner | None = asker.owner  # None once that has ended
         self.engine = engine = asker.engine
         self.want = want = asker.want
+        self.field = want.field
         self.terms = terms = asker.terms
         self.at_least = asker.at_least
         self.id = claim_id = engine.new_id()
@@ -263,7 +264,7 @@ class Claim:
             if not outcome.done():
                 outcome.set_result(left if isinstance(left, Exception) else bool(left) and self.state != LOST)
 
-        self.engine.send(registry.AMEND, self.want.field, WRITE, answered, self.id, change, *values)
+        self.engine.send(registry.AMEND, self.field, WRITE, answered, self.id, change, *values)
         return outcome
 
     # Its end.
@@ -280,7 +281,7 @@ class Claim:
     def pass_turn(self) -> None:
         if self.turn:
             self.turn = False
-            self.engine.relay.advance(self.want.field)
+            self.engine.relay.advance(self.field)
 
     def end(self, outcome: asyncio.Future[bool] | None = None, linger: bool = False) -> None:
         """End it on the server too, whatever its state; with `linger`, not before `at_least` is up.

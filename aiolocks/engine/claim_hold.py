@@ -50,7 +50,7 @@ class ClaimHold(Hold):
     def _has_successor(self) -> bool:
         claim, engine = self._claim, self._engine
         sure = self._reason is None and engine.serves is not None and now() < claim.valid_until
-        return sure and claim.turn and bool(engine.relay.lines.get(claim.want.field))
+        return sure and claim.turn and bool(engine.relay.lines.get(claim.field))
 
     def _renews(self) -> bool:
         return self._renewers > 0

@@ -68,7 +68,7 @@ class Relay:
 
     def pass_on(self, claim: Claim) -> bool:
         """Give a surely held claim that has the turn straight to the next in line, if it may be."""
-        line = self.lines[claim.want.field]
+        line = self.lines[claim.field]
         if not line or claim.at_least:
             return False
         # Staying below the microseconds elapsed keeps tokens behind the server's clock.

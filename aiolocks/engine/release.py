@@ -46,7 +46,7 @@ class Release(Request):
     def _answered(self, reply: Any) -> None:
         claim, outcome, self.outcome = self.claim, self.outcome, None
         if reply == 2:
-            claim.engine.nudge(claim.want.field)
+            claim.engine.nudge(claim.field)
         elif isinstance(reply, Exception):
             if outcome is not None:
                 log.warning(

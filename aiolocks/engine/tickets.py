@@ -25,7 +25,7 @@ class Part(NamedTuple):
 def write(claims: Sequence[Claim]) -> str:
     rows = [
         [
-            claim.want.field[:1].decode(),
+            claim.field[:1].decode(),
             claim.want.name,
             claim.id.decode(),
             int(claim.want.weight),

@@ -21,7 +21,9 @@ from aiolocks.scripts import layout, registry
 if TYPE_CHECKING:
     from aiolocks.engine.engine import Engine
 
-_PER_TURN = 1500  # claims looked at in one turn of the loop
+Slot = dict[Claim, None]
+
+_PER_TURN = 1000  # claims looked at in one turn of the loop
 _PER_SCRIPT = 100
 _RETRY = 0.1
 _MIXED = -1  # for a bucket: most claims end before they are due, so they are sorted only then
@@ -36,7 +38,7 @@ class Watchdog:
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._slots: dict[tuple[float, int], dict[Claim, None]] = {}  # by time and bucket: one batch each
+        self._slots: dict[tuple[float, int], Slot] = {}  # by time and bucket: one batch each
         self._times: list[tuple[float, int]] = []  # a heap of the slots' keys
         self._timer: asyncio.TimerHandle | None = None
         self._armed_for = math.inf
@@ -46,7 +48,9 @@ class Watchdog:
 
     def watch(self, claim: Claim, at: float, grain: float) -> None:
         """Look at a claim at `at`, or up to `grain` before."""
-        key = at - at % grain, _MIXED
+        self._put(claim, (at - at % grain, _MIXED))
+
+    def _put(self, claim: Claim, key: tuple[float, int]) -> None:
         slot = self._slots.get(key)
         if slot is None:
             slot = self._slots[key] = {}
@@ -81,7 +85,7 @@ class Watchdog:
         """Raise an offered claim to its full term."""
         claim.renewing = claim.terms
         term = claim.first_term() if claim.at_least else claim.terms.packed
-        self._send(registry.RENEW, kind, [claim], [claim.want.field, claim.id, term])
+        self._send(registry.RENEW, kind, [claim], [claim.field, claim.id, term])
 
     def tick(self) -> None:
         if now() >= self._armed_for:  # the loop's own clock stands still while the machine sleeps
@@ -107,14 +111,21 @@ class Watchdog:
 
     def _fire(self) -> None:
         moment = self._armed_for = now()  # no timer is needed for what is scheduled meanwhile
-        next_renewal, room = moment + self._engine.renewed.rest, _PER_TURN
+        renewed = self._engine.renewed
+        next_renewal, room = moment + renewed.rest, _PER_TURN
         while self._times and self._times[0][0] <= moment and room > 0:
             (due, bucket), slot = self._times[0], self._take_slot()
             room -= len(slot) + 1
             if bucket == _MIXED:
-                self._sort(slot, due)
+                for claim in list(slot):
+                    self._put(claim, (due, claim.want.bucket))
                 continue
-            self._examine(list(slot), moment, False)
+            if self._is_steady(slot, moment):
+                for claim in slot:
+                    claim.renewing = renewed
+                self._ask(registry.RENEW, WRITE, list(slot))
+            else:
+                self._examine(list(slot), moment, False)
             if slot:  # those that were left in it are simply being renewed, and stay together
                 while (next_renewal, bucket) in self._slots:
                     next_renewal -= 1e-6
@@ -127,7 +138,7 @@ class Watchdog:
         if self._rechecks or self._times:
             self._arm(moment if self._rechecks else self._times[0][0])
 
-    def _take_slot(self) -> dict[Claim, None]:
+    def _take_slot(self) -> Slot:
         """Take the earliest slot out of the schedule, or a part of it if it is very large."""
         slot = self._slots[self._times[0]]
         if len(slot) <= _PER_TURN:
@@ -136,15 +147,6 @@ class Watchdog:
         for claim in part:
             claim.slot = part
         return part
-
-    def _sort(self, mixed: dict[Claim, None], due: float) -> None:
-        for claim in mixed:
-            key = due, claim.want.bucket
-            if (slot := self._slots.get(key)) is None:
-                slot = self._slots[key] = {}
-                heapq.heappush(self._times, key)
-            slot[claim] = None
-            claim.slot = slot
 
     def _recheck_some(self, moment: float) -> None:
         link, claims = self._rechecks.popitem()
@@ -157,6 +159,22 @@ class Watchdog:
         del claims[-_PER_TURN:]
         if claims:
             self._rechecks[link] = claims
+
+    def _is_steady(self, slot: Slot, moment: float) -> bool:
+        """Whether all its claims need just the usual renewal, which spares each the cost of `_examine`."""
+        renewed = self._engine.renewed
+        soonest, latest = moment + renewed.rest, moment + renewed.sure
+        for claim in slot:
+            if not (
+                claim.terms is renewed
+                and claim.state == HELD
+                and claim.renewing is None
+                and soonest < claim.valid_until <= latest
+                and claim.owner is not None
+                and not claim.owner.done()
+            ):
+                return False
+        return True
 
     def _examine(self, claims: list[Claim], moment: float, recheck: bool) -> None:
         """Do what is due for some claims of one bucket. Only those in steady renewal stay in their slot."""
@@ -184,7 +202,7 @@ class Watchdog:
                 # By now it has probably lapsed. If not, someone has extended it by its id.
                 self.unwatch(claim)
                 self._engine.claims.pop(claim.id, None)
-                self._engine.nudge(claim.want.field)
+                self._engine.nudge(claim.field)
         self._ask(registry.RENEW, WRITE, renew)
         self._ask(registry.REFRESH, GRANT, refresh)
 
@@ -192,7 +210,7 @@ class Watchdog:
         for start in range(0, len(claims), _PER_SCRIPT):
             batch: list[Any] = claims[start : start + _PER_SCRIPT]
             arguments = [b""] * (3 * len(batch))
-            arguments[0::3] = [claim.want.field for claim in batch]
+            arguments[0::3] = [claim.field for claim in batch]
             arguments[1::3] = [claim.id for claim in batch]
             arguments[2::3] = [claim.renewing.packed for claim in batch]
             self._send(script, kind, batch, arguments)

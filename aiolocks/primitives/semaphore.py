@@ -124,7 +124,7 @@ class Semaphore(Holdable):
         """The hold with this id, if this client surely has it."""
         engine = self._home.existing()
         claim = engine and engine.claims.get(claim_id)
-        hold = claim and claim.want.field == self._want.field and claim.kept_by()
+        hold = claim and claim.field == self._want.field and claim.kept_by()
         return hold if isinstance(hold, Hold) and not hold.lost else None
 
     def _no_such_hold(self, claim_id: bytes) -> NotOwnerError:
