@@ -36,7 +36,7 @@ class Figure:
 
 @contextlib.contextmanager
 def _a_core_of_its_own(server):
-    """SLOWLOG counts time that Redis spent preempted, so keep our processes, and as root all, out of its way."""
+    """SLOWLOG counts time that Redis spent preempted, so keep ours (as root, all) out of its way."""
 
     def pin(its_cores, our_cores, policy):
         os.sched_setaffinity(redis_pid, its_cores)

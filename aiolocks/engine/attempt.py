@@ -159,11 +159,8 @@ class Attempt:
         if late:
             self.late_since = self.late_since or now()
         if self.parent and not late:
-            self.fail(
-                LockLostError(
-                    f"{self.want.name!r} is no longer held", reason="it has lapsed, or was taken over"
-                )
-            )
+            reason = "it has lapsed, or was taken over"
+            self.fail(LockLostError(f"{self.want.name!r} is no longer held", reason=reason))
         elif late and now() - self.late_since > self.engine.config.outage_timeout:
             self.fail(UnavailableError(f"Every grant of {self.want.name!r} came after its lease had run out"))
         else:

@@ -46,15 +46,8 @@ class Sweeper:
             cursor = b"0"
         if self._router.links[bucket].wire is not None:
             self._running += 1
-            command = (
-                b"EVALSHA",
-                registry.SWEEP,
-                1,
-                self._router.keys[bucket],
-                layout.NONE,
-                layout.NONE,
-                cursor,
-            )
+            key = self._router.keys[bucket]
+            command = (b"EVALSHA", registry.SWEEP, 1, key, layout.NONE, layout.NONE, cursor)
             self._router.send(Request(bucket, command, READ, self._swept))
 
     def _swept(self, request: Request, reply: Any) -> None:

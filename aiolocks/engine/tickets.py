@@ -24,14 +24,7 @@ class Part(NamedTuple):
 
 def write(claims: Sequence[Claim]) -> str:
     rows = [
-        [
-            claim.field[:1].decode(),
-            claim.want.name,
-            claim.id.decode(),
-            int(claim.want.weight),
-            claim.at_least,
-        ]
-        for claim in claims
+        [c.field[:1].decode(), c.want.name, c.id.decode(), int(c.want.weight), c.at_least] for c in claims
     ]
     return _PREFIX + base64.urlsafe_b64encode(json.dumps(rows, separators=(",", ":")).encode()).decode()
 

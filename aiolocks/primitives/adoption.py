@@ -64,10 +64,8 @@ async def _take_over(
     engine: Engine, part: tickets.Part, lock: NamedLock, owner: Owner, lease: float | None
 ) -> Hold:
     weight = b"%d" % part.weight
-    want, parent = (
-        Want("adopted", layout.field_of(part.kind, part.name), weight, weight),
-        (b"adopt", part.claim_id),
-    )
+    want = Want("adopted", layout.field_of(part.kind, part.name), weight, weight)
+    parent = b"adopt", part.claim_id
     claim = await Attempt(engine, want, engine.terms(lease), 0, owner, part.at_least, parent).claimed()
     if part.kind == layout.SEMAPHORE:
         return PermitHold(claim, (want.field, owner), lock._stops)

@@ -45,8 +45,5 @@ class AtomicLong:
         return bool(await self._change(b"delete"))
 
     async def _change(self, change: bytes, *values: int) -> int:
-        return int(
-            await self._home.engine_for_change(self.name).change(
-                registry.COUNTER, self._field, change, *values
-            )
-        )
+        engine = self._home.engine_for_change(self.name)
+        return int(await engine.change(registry.COUNTER, self._field, change, *values))

@@ -32,15 +32,12 @@ class CountingSemaphore:
     async def acquire(self, permits: int = 1, *, wait: Duration | None = None) -> None:
         """Take permits, or raise LockTimeoutError. If it is cancelled, none stay taken."""
         weight = b"%d" % arguments.integer(permits, "permits", 1)
-        want, seconds = (
-            Want("counting_semaphore", self._field, weight, self._seed),
-            read_wait(wait, None),
-        )
-        engine = self._home.engine(self.name)
+        want = Want("counting_semaphore", self._field, weight, self._seed)
+        seconds, engine = read_wait(wait, None), self._home.engine(self.name)
         taking = Attempt(engine, want, engine.renewed, seconds, running_task()).claimed()
-        claim = await (
-            taking if engine.on_event is None else observe(self._home, self.name, want.primitive, taking)
-        )
+        if engine.on_event is not None:
+            taking = observe(self._home, self.name, want.primitive, taking)
+        claim = await taking
         claim.forget()
         if not claim.stray:
             engine.sweeper.acknowledge(want.bucket, claim.id)
@@ -82,8 +79,5 @@ class CountingSemaphore:
         return await read_info(self._home.engine(self.name), self._field)
 
     async def _change(self, change: bytes, number: int) -> int:
-        return int(
-            await self._home.engine_for_change(self.name).change(
-                registry.PERMITS, self._field, change, number, self._seed
-            )
-        )
+        engine = self._home.engine_for_change(self.name)
+        return int(await engine.change(registry.PERMITS, self._field, change, number, self._seed))

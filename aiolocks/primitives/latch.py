@@ -61,10 +61,8 @@ class Latch:
         """Make present and late waiters raise LatchAbortedError. False if it had finished already."""
         if not isinstance(reason, str):
             raise TypeError(f"reason must be a str, not {type(reason).__name__}")
-        return (
-            await self._change(b"abort", reason[:_MAX_REASON].encode("utf-8", "replace").hex().encode())
-            == b"1"
-        )
+        in_hex = reason[:_MAX_REASON].encode("utf-8", "replace").hex().encode()
+        return await self._change(b"abort", in_hex) == b"1"
 
     async def count(self) -> int:
         """What is left to count down; 0 for a latch that nobody has set."""
@@ -109,8 +107,5 @@ class Latch:
         return state, count, last_ending, outcome
 
     async def _change(self, change: bytes, *value: bytes | int) -> bytes:
-        return bytes(
-            await self._home.engine_for_change(self.name).change(
-                registry.LATCH, self._field, change, self._keep, *value
-            )
-        )
+        engine = self._home.engine_for_change(self.name)
+        return bytes(await engine.change(registry.LATCH, self._field, change, self._keep, *value))

@@ -104,8 +104,7 @@ class MultiLock(Composite):
             parts.append(await member._obtain(key[1], wait, lease, 0))
         # A fixed lease starts when the caller gets in.
         leases = [member._lease if lease is UNSET else lease for member in members]
-        for outcome in [
-            p._extend(t) for p, t in zip(parts[:-1], leases, strict=False) if isinstance(t, float)
-        ]:
+        pairs = zip(parts[:-1], leases, strict=False)
+        for outcome in [part._extend(term) for part, term in pairs if isinstance(term, float)]:
             if isinstance(error := await outcome, Exception):
                 raise error

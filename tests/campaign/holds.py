@@ -2,7 +2,7 @@
 
 import aiolocks
 
-from .history import ALL
+from .history import ALL, LEASE
 from .visits import Visit, together
 
 PERMITS = 5
@@ -45,7 +45,7 @@ class Holds:
 
     async def burst(self, name, seconds):
         """Enough tasks at once for the lock to be relayed between them."""
-        lock = self._lock("plain", name)
+        lock = self._lock("plain", name, lease=self._random.choice([None, None, LEASE]))
 
         async def take_turns():
             for _ in range(50 if len(self._clients) == 1 else 1):

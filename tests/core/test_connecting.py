@@ -170,3 +170,11 @@ async def test_a_blocks_own_exception_comes_out_when_redis_really_stops(connect,
     own_server.start() if stop == "kill" else own_server.thaw()
     await soon(visit(client.lock("job")))
     await nothing_left(namespace, own_server)
+
+
+async def test_a_slow_server_is_greeted_once_though_the_steps_add_up_to_a_timeout(connect, proxy):
+    proxy.delay(0.45, "replies")
+
+    await soon(connect(proxy).lock("job").locked(), 20)
+
+    assert sum(command == [b"INFO"] for command in proxy.commands) == 1

@@ -12,10 +12,10 @@ from tests.contract.leftovers import nothing_left
 from tests.rig import soon, until
 
 
-async def passed_on(client, before_release=None, **keywords):
+async def passed_on(client, before_release=None, first_lease=None, **keywords):
     """Hold a name briefly with another task lined up, and give both holds."""
     name = f"job {next(NAMES)}"
-    first = asyncio.create_task(acquire(client.lock(name)))
+    first = asyncio.create_task(acquire(client.lock(name, lease=first_lease)))
     second = asyncio.create_task(acquire(client.lock(name, **keywords)))
     hold = await first
     if before_release:
@@ -77,8 +77,9 @@ async def test_the_named_kinds_are_one_resource_and_count_re_entry_together(conn
                 await lock.release()
 
 
-async def test_a_plain_lock_passes_between_local_tasks_without_asking_redis(connect, proxy):
-    lock, tokens = connect(proxy).lock("job"), []
+@pytest.mark.parametrize("lease", [None, 30])
+async def test_a_plain_lock_passes_between_local_tasks_without_asking_redis(connect, proxy, lease):
+    lock, tokens = connect(proxy).lock("job", lease=lease), []
 
     async def work():
         for _ in range(20):
@@ -179,6 +180,28 @@ async def test_the_next_local_task_gets_its_own_terms(connect, server):
         _, lasting = await passed_on(client, at_least=1000)
         await lasting.release()
         assert await client.lock(lasting.name).locked()
+
+
+async def test_a_fixed_lease_is_not_passed_on_once_a_thousandth_of_it_has_gone(connect):
+    async def linger(hold):
+        time.sleep(0.002)
+
+    client = connect()
+    for _ in range(10):
+        first, second = await passed_on(client, linger, first_lease=2, lease=2)
+        assert second.token > first.token + 1
+
+
+async def test_a_long_fixed_lease_that_was_renewed_for_a_while_is_not_passed_on_as_a_short_one(connect):
+    client = connect(watchdog_lease=30)
+    for _ in range(10):
+        name = f"job {next(NAMES)}"
+        async with client.lock(name, lease=1000):
+            second = asyncio.create_task(acquire(client.lock(name, lease=30)))
+            await asyncio.sleep(0)
+            async with client.lock(name):
+                pass
+        assert (await second).remaining <= 30
 
 
 async def test_a_task_cancelled_as_it_is_passed_the_lock_passes_it_on(connect, server, namespace):

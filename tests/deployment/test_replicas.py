@@ -31,6 +31,18 @@ async def test_requests_made_together_share_one_wait(shared, start, connect):
         assert sum(map(is_wait, proxy.commands)) == 1
 
 
+async def test_a_release_that_is_sent_again_reaches_the_replica_before_it_is_forgotten(pair, start, connect):
+    proxy = start(Proxy(pair.primary))
+    hold = await connect(proxy, replicas=1).lock("order").acquire()
+    pair.cut(silent=True)
+
+    await hold.release()
+
+    # WAIT covers only its own connection's writes, so a copy that wrote nothing would pass for confirmed.
+    await until(lambda: sum(registry.RELEASE in command[:2] for command in proxy.commands) >= 3)
+    pair.heal()
+
+
 async def test_nothing_waits_where_there_is_no_replica(proxy, connect):
     async with connect(proxy) as client:
         proxy.commands.clear()

@@ -92,7 +92,7 @@ def running(script):
     return lambda command: command[:2] == [b"EVALSHA", script]
 
 
-def run_clock_ahead(server, namespace, name):
-    """Leave the server's tokens for a lock as a clock that ran an hour ahead would have."""
+def run_clock_ahead(server, namespace, name, hours=1):
+    """Leave the server's tokens for a lock as a clock that ran some hours ahead would have."""
     key = layout.bucket_keys(namespace)[layout.bucket_of(layout.field_of(layout.LOCK, name))]
-    server.admin.hset(key, "#", f"1 {int((time.time() + 3600) * 1e6)}")
+    server.admin.hset(key, "#", f"1 {int((time.time() + 3600 * hours) * 1e6)}")

@@ -3,7 +3,9 @@
 import pytest
 
 from aiolocks import MultiLock, RedLock
-from tests.primitives.scene import claimed, queued, standing
+from aiolocks.scripts import registry
+from tests.primitives.scene import claimed, queued, running, standing
+from tests.rig import soon, until
 
 
 async def time_left(lock):
@@ -103,3 +105,15 @@ async def test_it_binds_whoever_adopts(basic_backend, connect):
     ticket = await (await lock.acquire()).detach(60)
     await (await connect().adopt(ticket)).release()
     assert 500 < (await time_left(lock))[0] <= 600
+
+
+async def test_a_composite_lost_before_it_is_reserved_is_taken_again(connect, proxy, background):
+    multi = MultiLock(*map(connect(proxy).lock, "ab"), at_least=600)
+    await multi.locked()
+    with proxy.refuse():
+        trap = proxy.fail(running(registry.AMEND), "BUSY")
+        asking = background(multi.acquire())
+        await until(lambda: trap.fired)
+        assert await MultiLock(*map(connect().lock, "ab")).force_release()
+    assert not (await soon(asking)).lost
+    assert min(await time_left(multi)) > 500

@@ -203,6 +203,37 @@ async def test_tokens_rise_from_one_majority_to_another(servers, members, namesp
     assert tokens == sorted(set(tokens))
 
 
+@pytest.mark.parametrize("left_out", range(3))
+async def test_tokens_rise_between_a_majority_and_all_servers_whatever_their_clocks(
+    servers, members, namespace, left_out
+):
+    for hours, server in enumerate(servers[:3]):
+        run_clock_ahead(server, namespace, "job", hours)
+    lock, blocker, tokens = RedLock(*members(servers[:3])), members(servers)[left_out], []
+    for obstacle in [contextlib.nullcontext()] * 3 + [blocker, contextlib.nullcontext()] * 2:
+        async with obstacle, lock as hold:
+            tokens.append(hold.token)
+    assert tokens == sorted(set(tokens))
+
+
+async def test_when_every_server_answers_it_takes_one_round_trip(servers, members, namespace, start):
+    proxies = [start(Proxy(server)) for server in servers]
+    mine = members(proxies)
+
+    async def in_one_trip():  # on a busy machine a server may be late, and then it must be told
+        await held_on(mine, 0)
+        for hours, (server, proxy) in enumerate(zip(servers, proxies, strict=True)):
+            run_clock_ahead(server, namespace, "job", hours)
+            proxy.commands.clear()
+        async with RedLock(*mine) as hold:
+            told = any(running(registry.AMEND)(command) for proxy in proxies for command in proxy.commands)
+            await held_on(mine, 5)
+            assert [holder.token for holder in (await RedLock(*mine).info()).holders] == [hold.token]
+        return not told
+
+    await until(in_one_trip, 30)
+
+
 async def test_a_token_from_a_majority_that_lapsed_is_not_used(
     servers, members, start, background, namespace
 ):
