@@ -106,10 +106,9 @@ def details(infos: Sequence[Info]) -> Text:
 
     def row(info: Info, holder: Holder) -> tuple[str, dict[str, str]]:
         held = holder.token is not None
+        holds, waits = ("reads", "waits to read") if holder.shared else ("holds", "waits")
         return "" if held else "yellow", {
-            "STATE": ("reads" if holder.shared else "holds")
-            if held
-            else "waits" + " to read" * holder.shared,
+            "STATE": holds if held else waits,
             "PERMITS": str(holder.permits) if info.kind.endswith("semaphore") else "",
             "AGE": duration(holder.age),
             "LEFT": duration(holder.remaining) if held else "",

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Final
 from urllib.parse import unquote
 
+from aiolocks.arguments import MAX_SECONDS
 from aiolocks.config import document, keys
 from aiolocks.config.endpoint import Endpoint
 from aiolocks.config.options import TLS_OPTIONS, TLS_VERSIONS, connection_options, flag, suggestion, whole
@@ -103,7 +104,7 @@ def _texts(given: Section, key: str) -> list[str]:
 
 
 def _seconds(given: Section, key: str, default: str = "", lowest: int = 0) -> float:
-    return whole(_text(given, key, default), f"{key}, in milliseconds,", lowest, 10 * 365 * 86400_000) / 1000
+    return whole(_text(given, key, default), f"{key}, in milliseconds,", lowest, MAX_SECONDS * 1000) / 1000
 
 
 def _settings(given: Section) -> dict[str, Any]:
