@@ -60,7 +60,7 @@ class Claim:
         self.owner: Owner | None = asker.owner  # None once that has ended
         self.engine = engine = asker.engine
         self.want = want = asker.want
-        self.field = want.field
+        self.field = want.field  # a step nearer, for a watchdog with a million to renew
         self.terms = terms = asker.terms
         self.at_least = asker.at_least
         self.id = claim_id = engine.new_id()
@@ -77,7 +77,7 @@ class Claim:
         engine.claims[claim_id] = self
         router = engine.router
         command = (
-            b"EVALSHA", registry.ACQUIRE, b"1", router.keys[want.bucket], want.field, claim_id,
+            b"EVALSHA", registry.ACQUIRE, b"1", router.keys[want.bucket], self.field, claim_id,
             self.first_term() if self.at_least else terms.packed,
             engine.waiting.packed if asker.waits else b"0", want.weight, want.limit,
             layout.label(engine.origin, asker.owner.get_name()),

@@ -74,7 +74,7 @@ class ClaimHold(Hold):
 
     def _raise_token(self, token: int) -> Outcome:
         """Have the server record a token that a Redlock is to use, so that its later ones are greater."""
-        self._claim.token = token
+        self._claim.token = max(self._claim.token, token)
         return self._claim.amend(b"token", b"%d" % token)
 
     def _share(self) -> Command:

@@ -17,6 +17,9 @@ if TYPE_CHECKING:
     from aiolocks.engine.claim import Claim
     from aiolocks.engine.engine import Engine
 
+BUDGET = 0.005  # from the grant; after it, other clients get their turn
+_SHORTFALL = 0.001  # the part of a fixed lease that may have gone when it is passed on
+
 
 class Relay:
     """A name has an entry while some attempt or claim has its `turn`. The entry is those lined up behind."""
@@ -72,11 +75,14 @@ class Relay:
         if not line or claim.at_least:
             return False
         # Staying below the microseconds elapsed keeps tokens behind the server's clock.
-        passes, elapsed = claim.passes + 1, now() - claim.granted_at
-        if elapsed > claim.terms.relay_for or passes >= RELAY_CAP or passes >= elapsed * 1e6:
+        moment, terms = now(), claim.terms
+        passes, elapsed = claim.passes + 1, moment - claim.granted_at
+        if elapsed > BUDGET or passes >= RELAY_CAP or passes >= elapsed * 1e6:
+            return False
+        if not terms.renews and claim.valid_until - moment < terms.sure - terms.lease * _SHORTFALL:
             return False
         attempt = next(iter(line))
-        if attempt.terms is not claim.terms or attempt.at_least or attempt.future.done():
+        if attempt.terms is not terms or attempt.at_least or attempt.future.done():
             return False
         del line[attempt]
         claim.passes, claim.token = passes, claim.token + 1

@@ -32,7 +32,8 @@ class Release(Request):
         # Finding nothing proves a loss only if the server could have been asked while it was held.
         link = router.links[want.bucket]
         self.telling = link.wire is not None
-        plain = (b"EVALSHA", registry.RELEASE, b"1", router.keys[want.bucket], want.field, claim.id)
+        plain = (b"EVALSHA", registry.RELEASE, b"1", router.keys[want.bucket], claim.field, claim.id)
+        # A callback is given its request, so a plain function will do. A bound one would make a cycle.
         Request.__init__(self, want.bucket, plain, RELEASE, Release._answered)
         if claim.passes or claim.stray or claim.at_least:
             at_least = layout.micros(claim.at_least if linger else 0)

@@ -9,7 +9,6 @@ from typing import Protocol
 from aiolocks.scripts import layout
 
 WAITING_TERM = 3.0  # so that a frozen waiter cannot sit on a grant
-RELAY_BUDGET = 0.005  # from the grant; after it, other clients get their turn
 DRIFT = 0.01  # between the client's clock and the server's
 STOPPING_TIME = 0.025  # for a holder to be stopped before anyone else can enter
 
@@ -34,7 +33,7 @@ class Owner(Protocol):
 class Terms:
     """A lease, and whether the watchdog renews it."""
 
-    __slots__ = ("grain", "lease", "packed", "relay_for", "renews", "rest", "sure")
+    __slots__ = ("grain", "lease", "packed", "renews", "rest", "sure")
 
     def __init__(self, lease: float, renews: bool) -> None:
         self.lease = lease
@@ -43,8 +42,6 @@ class Terms:
         self.sure = surely(lease)
         self.rest = lease / 3 if renews else self.sure  # until the watchdog has work to do
         self.grain = grain_for(lease)  # that work may be done this much sooner, to share a batch
-        # A fixed lease that is passed on has run since the grant, and may be a thousandth short.
-        self.relay_for = RELAY_BUDGET if renews else min(RELAY_BUDGET, lease / 1000)
 
 
 terms_for = lru_cache(maxsize=256)(Terms)
@@ -71,7 +68,7 @@ class Want:
         self.primitive = primitive
         self.field = field
         self.bucket = layout.bucket_of(field)
-        self.for_good = primitive == "counting_semaphore"  # once granted, it has no lease
+        self.for_good = field[:1] == layout.COUNTING  # once granted, it has no lease
         self.weight = weight
         self.limit = limit
         self.relay = relay  # may pass between this client's tasks without the server

@@ -110,7 +110,7 @@ class Watchdog:
             self._timer = self._engine.loop.call_later(at - now(), self._fire, context=self._context)
 
     def _fire(self) -> None:
-        moment = self._armed_for = now()  # no timer is needed for what is scheduled meanwhile
+        moment, self._armed_for = now(), 0.0  # no timer is needed for what is scheduled meanwhile
         renewed = self._engine.renewed
         next_renewal, room = moment + renewed.rest, _PER_TURN
         while self._times and self._times[0][0] <= moment and room > 0:

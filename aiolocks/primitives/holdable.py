@@ -152,6 +152,7 @@ class Holdable:
             blocks.remove(block)
         if not blocks:
             del self._blocks[block.task]
+        # As `Hold._settle` does, less the cost of another coroutine.
         if (released := block.close(error)) is not None and (result := await released) is not True:
             raise block.hold._failure(result)
 

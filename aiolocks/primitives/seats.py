@@ -8,11 +8,11 @@ from functools import partial
 
 from aiolocks.engine.claim_hold import ClaimHold
 from aiolocks.engine.group_hold import give_back
-from aiolocks.engine.hold import Hold, Outcome
+from aiolocks.engine.hold import Outcome
 from aiolocks.engine.ledger import Key
 from aiolocks.errors import ConfigError, LockError
 from aiolocks.primitives.holdable import Term
-from aiolocks.primitives.lock import Bid
+from aiolocks.primitives.lock import Bid, TaskBid
 from aiolocks.primitives.named_lock import NamedLock
 from aiolocks.tasks import ignore
 
@@ -26,7 +26,8 @@ class Seats:
         self.members, self._owner = members, key[1]
         self.quorum = len(members) // 2 + 1
         self.bids: dict[NamedLock, Bid] = {}
-        self.parts: dict[NamedLock, Hold] = {}
+        self.parts: dict[NamedLock, ClaimHold] = {}
+        self._offers: dict[NamedLock, int] = {}  # above every token that a Redlock has had its server record
         self.errors: dict[NamedLock, Exception] = {}
         self.token = 0
         self.warns = True  # not while a hold keeps asking
@@ -48,7 +49,10 @@ class Seats:
         del self.bids[member]
         try:
             if (part := bid.take()) is not None:
+                assert isinstance(part, ClaimHold)
                 self.parts[member] = part
+                # A hold that was re-entered may have served an earlier Redlock of the same owner's.
+                self._offers[member] = part._claim.token + 1 if isinstance(bid, TaskBid) else part.token
         except Exception as error:
             self.errors[member] = error.with_traceback(None)
             if isinstance(error, ConfigError) and self.warns:
@@ -56,31 +60,30 @@ class Seats:
         self.on_change(member)
 
     def agree(self) -> bool:
-        """Take the greatest token of one majority, and have a majority record it. Says whether that is done.
+        """Choose a token, and have a majority record it. Says whether that is done.
 
-        Any later majority shares a server with the second, so its token will be greater. The first is the
-        one with the lowest tokens, so if an odd number of members have all granted, none need be told.
+        It is the greatest offer of a majority, which shares a server with any that recorded an earlier token,
+        so it is greater. That majority is the one with the lowest offers: then if all of an odd number have
+        granted, a majority has tokens as great already.
         """
         for member in [member for member, part in self.parts.items() if part.lost]:
             self._unseat(member, None)
         if len(self.parts) < self.quorum:
             return False
-        tokens = sorted(part.token for part in self.parts.values())
-        self.token = self.token or tokens[self.quorum - 1]
-        if tokens[-self.quorum] >= self.token:
+        self.token = self.token or sorted(map(self._offers.__getitem__, self.parts))[self.quorum - 1]
+        if sum(part.token >= self.token for part in self.parts.values()) >= self.quorum:
             return True
         for member, part in self.parts.items():
             if member not in self.agreed:
                 self.agreed[member] = part.token >= self.token
                 if not self.agreed[member]:
-                    assert isinstance(part, ClaimHold)
                     outcome = part._raise_token(self.token)
                     outcome.add_done_callback(partial(self._recorded, member, self.agreed))
         return sum(self.agreed.values()) >= self.quorum
 
     def awaits_the_rest(self) -> bool:
         """Whether it has a majority, and the answers still to come could spare it the recording."""
-        enough = 2 * self.quorum - 1
+        enough = 2 * self.quorum - 1  # more than there are, if their number is even
         return not self.token and self.quorum <= len(self.parts) < enough <= len(self.parts) + len(self.bids)
 
     def _recorded(self, member: NamedLock, agreed: dict[NamedLock, bool], outcome: Outcome) -> None:

@@ -2,10 +2,12 @@
 
 import asyncio
 import contextlib
+import functools
 import inspect
 import itertools
 import time
 
+from aiolocks import UnavailableError
 from aiolocks.scripts import registry
 from tests.contract.columns import FACES
 from tests.contract.leftovers import admins, nothing_left
@@ -36,8 +38,14 @@ class Party:
                 return getattr(client, method)(name, **keywords)
 
     async def open(self):
+        """Connect. With dozens doing so in one loop, that may take more than a short `outage_timeout`."""
+
+        async def connects(client):
+            with contextlib.suppress(UnavailableError):
+                return await client.__aenter__()
+
         for client in self.clients:
-            await client.__aenter__()
+            await until(functools.partial(connects, client))
         return self
 
     async def aclose(self):

@@ -52,7 +52,8 @@ async def test_an_outage_raises_whatever_the_wait_and_is_never_taken_for_busy(ki
 async def test_a_waiter_hears_of_an_outage(kind):
     network = kind.network()
     await kind.lock().acquire()
-    waiting = await waiter(kind.client(network, outage_timeout=1).lock())
+    client = await kind.client(network, outage_timeout=1).open()
+    waiting = await waiter(client.lock())
 
     network.cut()
 
@@ -65,9 +66,10 @@ async def test_a_waiter_hears_of_an_outage(kind):
 @side_by_side(fault=["cut", "silence"])
 async def test_an_exception_comes_out_of_a_block_whose_server_has_gone(kind, fault):
     network = kind.network()
+    client = await kind.client(network, outage_timeout=1).open()
 
     async def fail():
-        async with kind.client(network, outage_timeout=1).lock():
+        async with client.lock():
             getattr(network, fault)()
             raise KeyError("from the block")
 
@@ -100,8 +102,9 @@ async def test_a_cancellation_comes_out_of_a_block_whose_server_has_gone(kind, f
 @side_by_side()
 async def test_a_release_that_cannot_reach_redis_is_logged_and_sent_when_it_can(kind, caplog):
     network = kind.network()
+    client = await kind.client(network, outage_timeout=1).open()
 
-    async with kind.client(network, outage_timeout=1).lock():
+    async with client.lock():
         network.cut()
 
     assert any(f"<{kind.column}>" in line and "could not be released" in line for line in caplog.messages)

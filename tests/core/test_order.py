@@ -192,6 +192,14 @@ async def test_a_fixed_lease_is_not_passed_on_once_a_thousandth_of_it_has_gone(c
         assert second.token > first.token + 1
 
 
+async def test_a_fixed_lease_whose_grant_came_late_is_not_passed_on(connect, proxy):
+    client = await connect(proxy).__aenter__()
+    proxy.delay(0.1, "replies")
+    for _ in range(3):
+        first, second = await passed_on(client, first_lease=20, lease=20)
+        assert second.token > first.token + 1
+
+
 async def test_a_long_fixed_lease_that_was_renewed_for_a_while_is_not_passed_on_as_a_short_one(connect):
     client = connect(watchdog_lease=30)
     for _ in range(10):

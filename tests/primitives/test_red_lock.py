@@ -216,6 +216,18 @@ async def test_tokens_rise_between_a_majority_and_all_servers_whatever_their_clo
     assert tokens == sorted(set(tokens))
 
 
+@pytest.mark.parametrize("kept", [1, 2])
+async def test_tokens_rise_while_its_owner_keeps_members_by_themselves(servers, members, namespace, kept):
+    run_clock_ahead(servers[2], namespace, "job")
+    mine, theirs, tokens = members(servers[:3]), members(servers[:3]), []
+    for member in mine[:kept]:
+        await member.acquire()
+    for obstacle in theirs[kept:] * 2 + [contextlib.nullcontext()] * 2:
+        async with obstacle, RedLock(*mine) as hold:
+            tokens.append(hold.token)
+    assert tokens == sorted(set(tokens))
+
+
 async def test_when_every_server_answers_it_takes_one_round_trip(servers, members, namespace, start):
     proxies = [start(Proxy(server)) for server in servers]
     mine = members(proxies)
