@@ -4,6 +4,7 @@ import asyncio
 import gc
 import time
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import redis.asyncio
@@ -111,8 +112,11 @@ async def test_a_worker_thread_sees_a_loss_and_leaves_the_rest_to_the_loop(conne
         hold.check()
 
     hold = await connect().lock("a").acquire(lease=0.3)
-    with pytest.raises(aiolocks.LockLostError, match="ran out"):
-        await asyncio.to_thread(work, hold)
+    with ThreadPoolExecutor() as threads, pytest.raises(aiolocks.LockLostError, match="ran out"):
+        try:
+            threads.submit(work, hold).result(5)  # the loop is blocked, and can notice nothing
+        finally:
+            await hold.wait_lost()
 
 
 @pytest.mark.parametrize("names", ["aaaaaa", "abcdef"])

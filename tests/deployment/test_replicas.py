@@ -38,7 +38,7 @@ async def test_a_release_that_is_sent_again_reaches_the_replica_before_it_is_for
 
     await hold.release()
 
-    # WAIT covers only its own connection's writes, so a copy that wrote nothing would pass for confirmed.
+    # In newer servers WAIT covers only its connection's writes: a copy that wrote nothing would pass.
     await until(lambda: sum(registry.RELEASE in command[:2] for command in proxy.commands) >= 3)
     pair.heal()
 
