@@ -38,8 +38,13 @@ async def test_a_release_that_is_sent_again_reaches_the_replica_before_it_is_for
 
     await hold.release()
 
-    # In newer servers WAIT covers only its connection's writes: a copy that wrote nothing would pass.
-    await until(lambda: sum(registry.RELEASE in command[:2] for command in proxy.commands) >= 3)
+    def changes():
+        return pair.primary.admin.info("persistence")["rdb_changes_since_last_save"]
+
+    # In newer servers WAIT covers only its own connection's writes, so each copy must make one.
+    after_the_first = changes()
+    await until(lambda: changes() > after_the_first)
+    assert sum(registry.RELEASE in command[:2] for command in proxy.commands) > 1
     pair.heal()
 
 
