@@ -36,6 +36,11 @@ def online_replicas(info: dict[str, str]) -> int:
     return sum(name.startswith("slave") and "state=online" in value for name, value in info.items())
 
 
+def is_standby(info: dict[str, str]) -> bool:
+    """Whether it is a replica that has been in step. One that never was has nothing to take over with."""
+    return info["role"] != "master" and info.get("master_link_down_since_seconds") != "-1"
+
+
 def may_evict(info: dict[str, str]) -> bool:
     return info.get("maxmemory", "0") != "0" and info.get("maxmemory_policy", "").startswith("allkeys")
 

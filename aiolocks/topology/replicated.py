@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from aiolocks.config import Endpoint
 from aiolocks.errors import ConfigError
-from aiolocks.link.handshake import read_info
+from aiolocks.link.handshake import is_standby, read_info
 from aiolocks.link.link import Primary
 from aiolocks.link.wire import NotReady
 from aiolocks.topology.survey import roll_call
@@ -36,9 +36,6 @@ class Replicated:
         (primary,) = primaries.values()
         if primary != self._primary:
             self._primary, self._passed_over = primary, unknown
-        # One that has fallen silent may have been promoted. One never in step has nothing to take over with.
-        standby = bool(unknown - self._passed_over) or any(
-            info["role"] != "master" and info.get("master_link_down_since_seconds") != "-1"
-            for _, info in answers
-        )
+        # One that has fallen silent may have been promoted.
+        standby = bool(unknown - self._passed_over) or any(is_standby(info) for _, info in answers)
         return Primary(primary, elected=True, standby=standby)

@@ -9,11 +9,13 @@ from typing import Any
 
 from aiolocks.config import Config, Endpoint
 from aiolocks.errors import ConfigError, LockError
+from aiolocks.link.handshake import is_standby, read_info
 from aiolocks.link.link import Primary
-from aiolocks.link.wire import NotReady, Wire, open_wire, pack_command
+from aiolocks.link.wire import NotReady, Refused, Wire, open_wire, pack_command
 from aiolocks.topology.survey import Address, survey
 
 _GONE_AFTER = 2000  # milliseconds; Sentinels ping every second
+_REPLICA_GETS = 0.5  # seconds to say that it could not take over
 _DOUBTS = {"s_down", "o_down", "failover_in_progress"}
 
 
@@ -26,16 +28,25 @@ def _address(server: dict[str, str]) -> Address:
     return server["ip"], int(server["port"])
 
 
-def _could_take_over(replica: dict[str, str]) -> bool:
+def _is_up(replica: dict[str, str]) -> bool:
     flags = replica["flags"].split(",")
     # A promotion also disconnects it from every Sentinel, for a moment.
     gone = "disconnected" in flags and int(replica["last-ok-ping-reply"]) > _GONE_AFTER
-    return (
-        not (gone or "s_down" in flags)
-        and replica["role-reported"] == "slave"
-        and replica["master-host"] != "?"  # not heard from yet
-        and int(replica["master-link-down-time"]) >= 0  # below 0, it has never been in step
-    )
+    return bool(replica["runid"]) and not gone and "s_down" not in flags  # with no id, never heard from
+
+
+def _was_in_step(replica: dict[str, str]) -> bool:
+    return replica["role-reported"] == "slave" and int(replica["master-link-down-time"]) >= 0
+
+
+async def _may_be_in_step(replica: Endpoint) -> bool:
+    """Ask it. What Sentinel knows of it may be ten seconds old, and it looks again before it promotes."""
+    try:
+        async with asyncio.timeout(_REPLICA_GETS):
+            ((_, (info,)),) = await survey([replica], ("INFO", "replication"))
+    except (NotReady, LockError, TimeoutError) as error:
+        return not isinstance(error, Refused)
+    return is_standby(read_info(info))
 
 
 class _View:
@@ -50,7 +61,10 @@ class _View:
         # Late in a failover, a Sentinel names the new primary while it still describes the old one.
         if _address(self._primary) == address and _DOUBTS & set(self._primary["flags"].split(",")):
             return True
-        return any(_could_take_over(replica) for replica in self._replicas if _address(replica) != address)
+        return any(map(_was_in_step, self.others(address)))
+
+    def others(self, address: Address) -> list[dict[str, str]]:
+        return [replica for replica in self._replicas if _address(replica) != address and _is_up(replica)]
 
 
 class Sentinels:
@@ -80,6 +94,9 @@ class Sentinels:
         address = max(views, key=lambda view: view.epoch).address
         # It may go without a replica only on the word of most Sentinels, with none against.
         standby = len(views) <= len(self.endpoints) / 2 or any(view.may_replace(address) for view in views)
+        if not standby:
+            others = {_address(replica) for view in views for replica in view.others(address)}
+            standby = any(await asyncio.gather(*(_may_be_in_step(self._template.at(*a)) for a in others)))
         return Primary(self._template.at(*address), elected=True, standby=standby)
 
     async def listen(self, endpoint: Endpoint) -> None:

@@ -149,6 +149,26 @@ async def test_a_listed_replica_that_falls_silent_is_presumed_promoted(pair, sta
             await stranded.lock("order").try_lock()
 
 
+@pytest.mark.parametrize("frozen", [False, True], ids=["answering", "silent"])
+async def test_a_replica_that_sentinel_still_takes_for_a_primary_could_take_over(start, connect, frozen):
+    deployment = start(Sentinel(down_after=60))
+    old = deployment.primary
+    await asyncio.to_thread(deployment.failover)
+
+    def reports():
+        views = [each.admin.sentinel_slaves(deployment.service) for each in deployment.sentinels]
+        return [view["role-reported"] for listed in views for view in listed if view["port"] == old.port]
+
+    await until(lambda: reports() == ["master"] * 3, 30)  # and they will not ask it again for 10 s
+    await asyncio.to_thread(deployment.settle)
+    deployment.cut()
+    if frozen:
+        old.freeze()
+
+    with pytest.raises(aiolocks.UnavailableError):
+        await connect(deployment, outage_timeout=2).lock("order").try_lock()
+
+
 async def test_two_primaries_in_a_list_are_refused(own_server, server, connect):
     with pytest.raises(aiolocks.ConfigError, match="both primaries"):
         await connect([own_server.url, server.url]).lock("order").acquire()
