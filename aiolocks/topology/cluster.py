@@ -13,11 +13,20 @@ from aiolocks.config import Endpoint
 from aiolocks.link.handshake import read_info
 from aiolocks.link.link import Primary
 from aiolocks.link.wire import NotReady
-from aiolocks.topology.survey import Address, survey
+from aiolocks.topology.survey import Address, any_standby, survey
+
+_WITHOUT_SLOTS = 8  # words in a line of CLUSTER NODES
 
 
 def _address(node: list[Any], asked: Endpoint) -> Address:
     return (node[0] or b"").decode() or asked.address[0], node[1]
+
+
+def _listed_at(row: list[bytes], by_name: bool) -> Address:
+    """Read `ip:port@bus,hostname` in a line of CLUSTER NODES."""
+    place, name = f"{row[1].decode()},".split(",")[:2]
+    ip, _, port = place.partition("@")[0].rpartition(":")
+    return name if by_name and name else ip, int(port)
 
 
 async def locate_node(endpoint: Endpoint, with_info: bool) -> Primary:
@@ -28,12 +37,18 @@ async def locate_node(endpoint: Endpoint, with_info: bool) -> Primary:
     except NotReady as error:  # even a refusal: its replica may be about to take over
         raise NotReady(str(error)) from None
     rows = [line.split() for line in nodes.splitlines()]
-    myself = next(row[0] for row in rows if b"myself" in row[2])
+    own = next(row for row in rows if b"myself" in row[2])
+    myself = own[0]
     alive = any(row[3] == myself and b"fail" not in row[2].split(b",") for row in rows)
     # SLOTS leaves out a replica that has no data yet, but also one whose first data is not yet gossiped.
     has_data = any(primary[2] == myself and replicas for _, _, primary, *replicas in ranges)
     first_sync = any(read_info(reply)["connected_slaves"] != "0" for reply in info)
-    return Primary(endpoint, elected=True, standby=has_data or (alive and not first_sync))
+    standby = has_data or (alive and not first_sync)
+    if with_info and not standby:  # for seconds after a failover, the old primary passes for an empty one
+        by_name = _listed_at(own, by_name=False)[0] != endpoint.host
+        empty = [row for row in rows if row[2] == b"master" and len(row) == _WITHOUT_SLOTS]
+        standby = await any_standby([endpoint.at(*_listed_at(row, by_name)) for row in empty])
+    return Primary(endpoint, elected=True, standby=standby)
 
 
 class SlotMap:

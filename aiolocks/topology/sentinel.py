@@ -9,13 +9,11 @@ from typing import Any
 
 from aiolocks.config import Config, Endpoint
 from aiolocks.errors import ConfigError, LockError
-from aiolocks.link.handshake import is_standby, read_info
 from aiolocks.link.link import Primary
-from aiolocks.link.wire import NotReady, Refused, Wire, open_wire, pack_command
-from aiolocks.topology.survey import Address, survey
+from aiolocks.link.wire import NotReady, Wire, open_wire, pack_command
+from aiolocks.topology.survey import Address, any_standby, survey
 
 _GONE_AFTER = 2000  # milliseconds; Sentinels ping every second
-_REPLICA_GETS = 0.5  # seconds to say that it could not take over
 _DOUBTS = {"s_down", "o_down", "failover_in_progress"}
 
 
@@ -37,16 +35,6 @@ def _is_up(replica: dict[str, str]) -> bool:
 
 def _was_in_step(replica: dict[str, str]) -> bool:
     return replica["role-reported"] == "slave" and int(replica["master-link-down-time"]) >= 0
-
-
-async def _may_be_in_step(replica: Endpoint) -> bool:
-    """Ask it. What Sentinel knows of it may be ten seconds old, and it looks again before it promotes."""
-    try:
-        async with asyncio.timeout(_REPLICA_GETS):
-            ((_, (info,)),) = await survey([replica], ("INFO", "replication"))
-    except (NotReady, LockError, TimeoutError) as error:
-        return not isinstance(error, Refused)
-    return is_standby(read_info(info))
 
 
 class _View:
@@ -94,9 +82,9 @@ class Sentinels:
         address = max(views, key=lambda view: view.epoch).address
         # It may go without a replica only on the word of most Sentinels, with none against.
         standby = len(views) <= len(self.endpoints) / 2 or any(view.may_replace(address) for view in views)
-        if not standby:
+        if not standby:  # what Sentinel knows may be ten seconds old, and it looks again before it promotes
             others = {_address(replica) for view in views for replica in view.others(address)}
-            standby = any(await asyncio.gather(*(_may_be_in_step(self._template.at(*a)) for a in others)))
+            standby = await any_standby([self._template.at(*other) for other in others])
         return Primary(self._template.at(*address), elected=True, standby=standby)
 
     async def listen(self, endpoint: Endpoint) -> None:

@@ -9,12 +9,14 @@ from typing import Any
 from aiolocks.clock import now
 from aiolocks.config import Endpoint
 from aiolocks.errors import LockError
-from aiolocks.link.handshake import checked
+from aiolocks.link.handshake import checked, is_standby, read_info
 from aiolocks.link.wire import Command, NotReady, Refused, open_wire
 from aiolocks.tasks import spawn
 
 Address = tuple[str, int]
 Answers = list[tuple[Endpoint, list[Any]]]
+
+_STANDBY_GETS = 0.5  # seconds to say that it is none
 
 
 async def _ask(endpoint: Endpoint, commands: Sequence[Command]) -> list[Any] | Exception:
@@ -54,3 +56,19 @@ async def roll_call(endpoints: Sequence[Endpoint], *commands: Command) -> tuple[
         return answers, set(endpoints) - known
     errors = [outcome for _, outcome in outcomes if isinstance(outcome, Exception)]
     raise min(errors, key=lambda error: (isinstance(error, NotReady), isinstance(error, Refused)))
+
+
+async def any_standby(endpoints: Sequence[Endpoint]) -> bool:
+    """Whether any of these could take over, by its own word. One that is up and will not say, could."""
+
+    async def could(endpoint: Endpoint) -> bool:
+        try:
+            async with asyncio.timeout(_STANDBY_GETS):
+                outcome = await _ask(endpoint, [("INFO", "replication")])
+        except TimeoutError:
+            return True
+        if isinstance(outcome, list):
+            return is_standby(read_info(outcome[0]))
+        return not isinstance(outcome, Refused)
+
+    return any(await asyncio.gather(*map(could, endpoints)))

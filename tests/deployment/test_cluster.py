@@ -5,8 +5,10 @@ import asyncio
 import pytest
 
 import aiolocks
+from aiolocks.scripts import layout
 from tests.deployment.tour import hand_off, hears_messages, queue_for
-from tests.rig import Cluster, until
+from tests.rig import Cluster, Server, until
+from tests.rig.host import reserved_port
 
 
 @pytest.fixture
@@ -97,3 +99,38 @@ async def test_a_replica_counts_before_the_cluster_has_gossiped_that_it_has_data
 
     with pytest.raises(aiolocks.UnavailableError, match="confirmed"):
         await connect(cluster, outage_timeout=2).lock("a").acquire()
+
+
+async def test_a_demoted_primary_counts_before_the_cluster_has_gossiped_that_it_follows(start, connect):
+    cluster = start(Cluster(replicas=1, node_timeout=60))
+    old = cluster.owner(cluster.slot(layout.bucket_keys("")[layout.bucket_of(b"La")]))
+    new = cluster.failover(old)
+    await until(lambda: old.replication().get("master_link_status") == "up")
+    cluster.cut(new)
+
+    with pytest.raises(aiolocks.UnavailableError):
+        await connect(cluster, outage_timeout=2).lock("a").acquire()
+
+
+@pytest.mark.parametrize("by_name", [False, True])
+async def test_a_node_with_no_slots_does_not_pass_for_a_replica(start, connect, by_name):
+    cluster, spare = (
+        start(Cluster(node_timeout=60)),
+        start(Server("--cluster-enabled", "yes", "--cluster-port", str(start(reserved_port())))),
+    )
+    if by_name:
+        for server in (*cluster.servers, spare):
+            server.admin.config_set(
+                "cluster-announce-hostname", "localhost", "cluster-preferred-endpoint-type", "hostname"
+            )
+    for server in cluster.servers:
+        spare.admin.execute_command(
+            "CLUSTER MEET", server.host, server.port, server.admin.config_get("cluster-port")["cluster-port"]
+        )
+
+    def known(server):
+        nodes = server.admin.execute_command("CLUSTER", "NODES").decode()
+        return nodes.count("master") == 4 and nodes.count("localhost") == 4 * by_name
+
+    await until(lambda: all(map(known, cluster.servers)), 30)
+    assert await connect(cluster).lock("a").try_lock()
