@@ -8,7 +8,7 @@ from .history import EVERYONE, GRACE, LEASE
 
 STOPS = {"stall", "freeze", "block"}  # the worker's loop did not run
 CUTS = {"silence", "hold", "delay", "refuse"}  # it could not count on reaching Redis
-LOSSES = {"restart", "restart_from_snapshot"}
+LOSSES = {"restart", "restart_from_snapshot", "restart_and_promotion"}
 FAILOVERS = {"failover", "failover_cut_off", "kill_primary"}
 OUTAGES = {"freeze_server", "stop_replication", "settling", *FAILOVERS, *LOSSES}
 UNSUBSCRIBES = {"reset", "deafen", "migrate"}  # for a moment it was not subscribed, as if it had died

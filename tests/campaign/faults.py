@@ -165,8 +165,12 @@ class Faults:
         with self._span(kind):
             getattr(self, f"_{kind}")(deployment, primary)
         if kind != "migrate":
+            restarted_at = monotonic()
             with self._span("settling"):
                 deployment.settle()
+            # Sentinel may at once fail over again, back to a server that has come up without its data.
+            if kind == "kill_primary" and primary in deployment.primaries():
+                self._log.fact(restarted_at, monotonic(), "restart_and_promotion", EVERYONE)
 
     def _restart(self, _, primary):
         (primary.dir / "dump.rdb").unlink(missing_ok=True)

@@ -158,7 +158,13 @@ def test_a_loss_needs_a_cause(end, facts, verdict):
 
 @pytest.mark.parametrize(
     ("fact", "verdict"),
-    [("2 2.5 restart *", {FORGOTTEN}), ("0 0.5 restart *", {"counts"}), ("2 2.5 failover *", {"counts"})],
+    [
+        ("2 2.5 restart *", {FORGOTTEN}),
+        ("2 2.5 restart_and_promotion *", {FORGOTTEN}),
+        ("2 2.5 kill_primary *", {"counts"}),
+        ("0 0.5 restart *", {"counts"}),
+        ("2 2.5 failover *", {"counts"}),
+    ],
 )
 def test_only_a_restart_in_its_lifetime_excuses_a_wrong_count(fact, verdict):
     assert judge(["2 a tally n 1 4 4", "3 a tally n 1 5 6"], facts=[fact]) == verdict
