@@ -13,39 +13,36 @@ def _reason(error):
     return str(error).strip() or type(error).__name__
 
 
+def _median(runs):
+    """The median run by rate, with the overlaps of all."""
+    middle = sorted(runs, key=lambda run: run.rate)[len(runs) // 2]
+    return replace(middle, overlaps=sum(run.overlaps for run in runs))
+
+
 class Report:
     def __init__(self, track, seconds, repeats):
         self.rows, self.checks, self.problems = [], [], []
         self._track, self._seconds, self._repeats = track, seconds, repeats
-        # A contender that meets the same shape in two rows is timed once.
-        self._runs = collections.defaultdict(list)
-        self._errors = {}
 
     async def _time(self, contenders, shape):
-        """Each contender's median run by rate, with the overlaps of all. Repeats are interleaved."""
-        for repeat in range(self._repeats):
-            for contender in contenders:
-                key = (contender, shape)
-                if len(self._runs[key]) <= repeat and key not in self._errors:
-                    try:
-                        self._runs[key].append(await self._track.race(contender, shape, self._seconds))
-                    except Exception as error:
-                        self._errors[key] = _reason(error)
-        results = {}
-        for contender in contenders:
-            if (contender, shape) not in self._errors:
-                runs = sorted(self._runs[contender, shape], key=lambda run: run.rate)
-                results[contender] = replace(runs[len(runs) // 2], overlaps=sum(run.overlaps for run in runs))
-        return results
+        """Each contender's runs, or its error. They take turns, for the machine's speed drifts."""
+        runs, errors = collections.defaultdict(list), {}
+        for contender in contenders * self._repeats:
+            if contender not in errors:
+                try:
+                    runs[contender].append(await self._track.race(contender, shape, self._seconds))
+                except Exception as error:
+                    errors[contender] = _reason(error)
+        return {contender: runs[contender] for contender in contenders if contender not in errors}, errors
 
     async def race(self, row):
         print(f"\n{row.name}: {row.shape}")
         print(" " * 28 + "".join(f"{column:>10}" for column in COLUMNS) + "  exclusion")
         contenders = (*row.ours, *row.peers)
-        results = await self._time(contenders, row.shape)
+        runs, errors = await self._time(contenders, row.shape)
+        results = {contender: _median(its_runs) for contender, its_runs in runs.items()}
         for contender in contenders:
-            self._print_result(row, contender, results.get(contender))
-        errors = {name: self._errors[name, row.shape] for name in contenders if name not in results}
+            self._print_result(row, contender, results.get(contender), errors.get(contender))
         ratios = []
         # A ratio to the best peer means nothing while a peer is missing.
         if set(row.peers) <= set(results):
@@ -58,15 +55,15 @@ class Report:
                 "shape": asdict(row.shape),
                 "ours": row.ours,
                 "results": {contender: asdict(result) for contender, result in results.items()},
-                "rates": {name: [run.rate for run in self._runs[name, row.shape]] for name in results},
+                "rates": {name: [run.rate for run in runs[name]] for name in results},
                 "ratios": ratios,
                 "errors": errors,
             }
         )
 
-    def _print_result(self, row, contender, result):
+    def _print_result(self, row, contender, result, error):
         if result is None:
-            cause = self._errors[contender, row.shape].splitlines()[-1]
+            cause = error.splitlines()[-1]
             print(f"  {contender:26}FAILED: {cause}")
             self.problems.append(f"{row.name}: {contender} failed: {cause}")
             return
