@@ -80,10 +80,10 @@ class Network:
             def begins(command):
                 if matching(command) and not proxy.faults:
                     proxy.faults.append(Fault(proxy, fault, direction, "commands", proxy.accepted))
-                    proxy.traps.remove(trap)
+                    proxy.traps.remove(next(trap for trap in proxy.traps if trap.matches is begins))
                 return False
 
-            trap = proxy.drop_reply(begins)
+            proxy.drop_reply(begins)  # it may spring, on the proxy's thread, before this returns
 
         for proxy in self.proxies:
             trigger(proxy)
