@@ -87,8 +87,8 @@ class Attempt(Waiter):
         check: Callable[[], Awaitable[None]] | None = None,
     ) -> None:
         """`check` is awaited before it joins the queue again, and raises if there is no point."""
-        if request.max_hold < math.inf:
-            policy = capped(policy, request.max_hold)
+        if request.demand.max_hold < math.inf:
+            policy = capped(policy, request.demand.max_hold)
         self._claimant, self.request, self._policy, self._owner = claimant, request, policy, owner
         self._stoppable, self._at_least, self._parent, self._check = stoppable, at_least, parent, check
         self._wait = wait
@@ -102,7 +102,7 @@ class Attempt(Waiter):
         self._cycle: str | None = None  # the deadlock in which it has given way
         self.caller: Any = None  # the mark of whoever awaits it, if it is for a lock
         self.future: asyncio.Future[Exception | None] = asyncio.Future(loop=claimant.loop)
-        self._queue = claimant.relay_queue if request.relayed else claimant.queue
+        self._queue = claimant.relay_queue if request.demand.relayed else claimant.queue
         if parent is None:
             self._queue.join(self)
         else:
@@ -141,6 +141,11 @@ class Attempt(Waiter):
     @property
     def owner(self) -> Owner:
         return self._owner
+
+    @property
+    def has_parent(self) -> bool:
+        """Whether it asked on the strength of another claim."""
+        return self._parent is not None
 
     def left(self) -> float | None:
         """What remains of its wait, if that is limited."""
@@ -207,7 +212,7 @@ class Attempt(Waiter):
         sender = claimant.foreign_sender if self.request.is_foreign else claimant.sender
         self._claim = Claim(
             claimant.new_id(), self.request, self._policy, sender, claimant.scheduler, self,
-            self.waits, self._stoppable, self._at_least, self._parent,
+            self.waits, self._at_least, self._parent,
         )  # fmt: skip
 
     def accepts(self, policy: LeasePolicy, confirmed: bool) -> bool:
@@ -221,7 +226,10 @@ class Attempt(Waiter):
     # What its claim reports.
 
     def label(self) -> bytes:
-        return layout.label(self._claimant.origin, describe(self._owner), self.request.label)
+        return layout.label(self._claimant.origin, describe(self._owner), self.request.demand.label)
+
+    def can_be_stopped(self) -> bool:
+        return self._stoppable
 
     def wants_holders(self) -> bool:
         return self._wait is not JUST_TRY
@@ -231,7 +239,7 @@ class Attempt(Waiter):
         if not self.waits and self._claim is not None and self._claim.state is not CONFIRMING:
             self._expire()
             return
-        if not self.request.patient:
+        if not self.request.demand.patient:
             self._claimant.queued.setdefault(self, now())
         if not self.has_queued:
             if self._wait:
@@ -245,7 +253,7 @@ class Attempt(Waiter):
             self._claimant.queued.pop(self, None)
         if self._timer is not None:
             self._timer.cancel()
-        if not self.request.relayed and self.has_place:
+        if not self.request.demand.relayed and self.has_place:
             self._vacate()
         if not self.future.done():
             self.future.set_result(None)

@@ -65,19 +65,14 @@ _LONGEST_EVICTION_NOTICE: Final = 10.0  # well within what any evicting client a
 
 
 class Claim:
-    """A request for a resource. Making one sends it.
-
-    If `stoppable`, its caller will be in a block that a loss can cancel, and so may enter on a message alone.
-    """
+    """A request for a resource. Making one sends it."""
 
     __slots__ = (
-        "at_least", "confirmed", "epoch", "grant", "granted_at", "has_parent", "id", "lasts_until",
-        "listener", "may_be_duplicated", "passes", "policy", "promised_until", "recheck_at", "renewing",
-        "request", "scheduler", "sender", "slot", "state", "stop_at", "stoppable", "token", "unanswered",
-        "valid_until",
+        "at_least", "confirmed", "epoch", "granted_at", "id", "lasts_until", "listener", "may_be_duplicated",
+        "passes", "policy", "promised_until", "recheck_at", "renewing", "request", "scheduler", "sender",
+        "slot", "state", "stop_at", "token", "unanswered", "valid_until",
     )  # fmt: skip
 
-    grant: Granted  # as the server first gave it
     granted_at: float
 
     def __init__(
@@ -89,19 +84,17 @@ class Claim:
         scheduler: Scheduler[Claim],
         listener: Listener,
         waits: bool = True,
-        stoppable: bool = False,
         at_least: float = 0.0,
         parent: Parent | None = None,
     ) -> None:
         self.id, self.request, self.policy = claim_id, request, policy
         self.sender, self.scheduler, self.listener = sender, scheduler, listener
-        self.stoppable, self.at_least, self.has_parent = stoppable, at_least, parent is not None
-        self.state = ASKING
+        self.state, self.at_least = ASKING, at_least
         self.valid_until = 0.0
         self.promised_until = 0.0  # the end of its lease, if `trust_until` has put `valid_until` sooner
         self.lasts_until = 0.0  # the server may keep it this long, by an amendment that was sent
         self.stop_at = 0.0  # when its holder is to be stopped, unless a renewal gets through first
-        self.token = 0  # until it is held, one that came by message before the acquire's reply did
+        self.token: Granted = 0  # until it is held, that of a grant which it has only been told of
         self.recheck_at = math.inf  # when a message has told it to ask again
         self.passes = 0  # between local tasks, each with the next token
         self.confirmed = True  # False from entering on a message until the server has confirmed it
@@ -122,15 +115,15 @@ class Claim:
         """Take the answer to the acquire."""
         self.may_be_duplicated = resent
         if isinstance(answer, Granted):
-            self.unanswered, self.grant = None, answer
-            self._enter(int(answer), sent_at + self.policy.safe_duration)
+            self.unanswered = None
+            self._enter(answer, sent_at + self.policy.safe_duration)
         elif isinstance(answer, Exception):
             self._end_unentered().on_failed(answer)
         elif isinstance(answer, Queued):
             self.unanswered, self.state = None, WAITING
             # A second copy may have made the claim anew, so an older message would prove nothing.
             self.epoch = None if resent else self.sender.connection(self.request).connection_epoch
-            self.refreshed(self.grant if self.token else answer, sent_at)
+            self.refreshed(self.token or answer, sent_at)
             if self.state is not HELD:
                 self.listener.on_queued()
         else:
@@ -149,7 +142,7 @@ class Claim:
                 self.scheduler.watch(self, sent_at + waiting.renew_after, waiting.timer_slack)
                 self._recheck_by(now() + recheck_in)
             case Taken():
-                self._enter(int(answer), math.inf)
+                self._enter(answer, math.inf)
             case Granted():
                 self._offered(answer)
             case Exception():
@@ -171,8 +164,8 @@ class Claim:
         assert self.state is WAITING and not isinstance(answer, Busy)
         self.may_be_duplicated = self.may_be_duplicated or resent
         if isinstance(answer, Granted):
-            self.renewing, self.grant = None, answer
-            self._enter(int(answer), sent_at + self.policy.safe_duration)
+            self.renewing = None
+            self._enter(answer, sent_at + self.policy.safe_duration)
         else:
             self.refreshed(answer, sent_at)
 
@@ -190,7 +183,7 @@ class Claim:
         elif news is Verdict.EVICTED and self.state in (ASKING, WAITING, CONFIRMING):
             self._end_unentered().on_lapsed(late=False)
         elif self.state is ASKING and isinstance(news, Granted):
-            self.token, self.grant = int(news), news
+            self.token = news
         elif self.state is ASKING:
             self.token = 0
         elif self.state is WAITING:  # the refresh that this brings on will say the same, and in order
@@ -199,9 +192,9 @@ class Claim:
     def _offered(self, grant: Granted) -> None:
         """It was granted in its absence, and still has only a waiter's short term."""
         connection, waiting = self.sender.connection(self.request), self.scheduler.waiting
-        self.grant, self.renewing = grant, self.policy
+        self.token, self.renewing = grant, self.policy
         if (
-            self.stoppable
+            self.listener.can_be_stopped()
             and (self.policy.renews or self.policy.lease > waiting.lease)
             and not self.at_least
             and self.policy.max_hold == math.inf
@@ -212,15 +205,15 @@ class Claim:
             self.sender.confirm(self, before_entry=False)
             connection.flush()  # the caller's code runs next, and may block the loop
             self.confirmed = False
-            self._enter(int(grant), self.valid_until)
+            self._enter(grant, self.valid_until)
         else:
             self.state = CONFIRMING
             self.move_to(None)
             self.sender.confirm(self, before_entry=True)
 
-    def _enter(self, token: int, valid_until: float) -> None:
+    def _enter(self, token: Granted, valid_until: float) -> None:
         self.granted_at = moment = now()
-        if self.request.consumes_permits:
+        if self.request.demand.consumes_permits:
             self.valid_until = math.inf
         elif valid_until > moment:
             self.valid_until = valid_until
@@ -303,7 +296,7 @@ class Claim:
             else:
                 self.scheduler.remove(self)
                 self.sender.tidy(self)
-        if self.request.consumes_permits or not self.is_sure():
+        if self.request.demand.consumes_permits or not self.is_sure():
             return False
         if self.policy.renews and not self.listener.is_wanted():
             self.lose(
@@ -359,7 +352,7 @@ class Claim:
         """Give notice of its end, or make the appointment for that. False if its term runs out sooner."""
         stop_at, usual = self._notice_of_max_hold(), self.scheduler.renewed
         if moment >= stop_at:
-            self.lose(f"it reached its max_hold of {self.request.max_hold:g} s", self.ends_at - moment)
+            self.lose(f"it reached its max_hold of {self.request.demand.max_hold:g} s", self.ends_at - moment)
         elif self.valid_until <= stop_at:
             return False
         elif stop_at - moment <= usual.renew_after:
@@ -407,10 +400,10 @@ class Claim:
             self.may_be_duplicated = self.may_be_duplicated or resent
             if isinstance(answer, Exception):
                 self._end_unentered().on_failed(answer)
+            elif answer == self.token:
+                self._enter(self.token, sent_at + policy.safe_duration)
             # After a failover it may have been granted afresh, and then perhaps another item than was said.
-            elif isinstance(answer, Verdict) or (
-                isinstance(self.grant, GrantedItem) and answer != self.grant
-            ):
+            elif isinstance(answer, Verdict) or isinstance(self.token, GrantedItem):
                 self._end_unentered().on_lapsed(late=False)
             else:
                 self._enter(answer, sent_at + policy.safe_duration)

@@ -58,7 +58,8 @@ def _request(claim: Claim) -> ForeignRequest:
 def _with_keys(error: Exception, request: ForeignRequest) -> Exception:
     """Redis does not always say which key a user may not use."""
     if isinstance(error, Forbidden) and refusals.forbids_key(str(error)):
-        return Forbidden(f"{error}. This lock needs the keys {', '.join(map(repr, request.keys))}")
+        keys = ", ".join(repr(key.decode(errors="replace")) for key in request.keys)
+        return Forbidden(f"{error}. This lock needs the keys {keys}")
     return error
 
 
@@ -212,7 +213,7 @@ class ForeignSender(ScriptSender):
         if trying is not None and trying.copies:  # on another connection, it could overtake the acquire
             sent.elsewhere = trying.wire, foreign.release(request, cluster, claim.id, bars=True)
         self._router.send(sent)
-        if claim.state is HELD and request.relayed:
+        if claim.state is HELD and request.demand.relayed:
             self._released = sent
 
     def tidy(self, claim: Claim) -> None:

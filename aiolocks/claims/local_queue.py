@@ -114,7 +114,9 @@ class RelayQueue(LocalQueue):
                 return False
         waiter = next(iter(line))
         # Redis would show the wrong label until it had been told.
-        if waiter.request.label != claim.request.label or not waiter.accepts(policy, claim.confirmed):
+        if waiter.request.demand.label != claim.request.demand.label or not waiter.accepts(
+            policy, claim.confirmed
+        ):
             return False
         del line[waiter]
         if not line:

@@ -115,6 +115,10 @@ class Listener:
         """Whether a refusal must say who has it."""
         return True
 
+    def can_be_stopped(self) -> bool:
+        """Whether its caller will be in a block that a loss can cancel, and so may enter on a message."""
+        return False
+
     def is_wanted(self) -> bool:
         """Whether anybody could still release it."""
         return True

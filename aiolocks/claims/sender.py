@@ -75,7 +75,7 @@ class Release(Request):
 
 
 def _longest_life(claim: Claim) -> float:
-    if claim.request.consumes_permits:
+    if claim.request.demand.consumes_permits:
         return math.inf
     return max(now() + max(claim.policy.lease, claim.at_least), claim.valid_until, claim.lasts_until)
 

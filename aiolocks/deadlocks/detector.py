@@ -303,7 +303,9 @@ def _give_way(case: _Case, cycle: str, cost: Cost) -> None:
     log.warning("Deadlock: %s. The first of these %s", cycle, how or "gets DeadlockError")
     case.wait.give_way(cycle, retries=cost is Cost.RETRY)
     waited = now() - case.chase.since
-    report(case.party.claimant.on_event, "deadlock", request.name, request.primitive, waited, reason=cycle)
+    report(
+        case.party.claimant.on_event, "deadlock", request.name, request.demand.primitive, waited, reason=cycle
+    )
 
 
 # By the loop's id: a loop as a key would be kept for ever, since its tasks refer to its detector.

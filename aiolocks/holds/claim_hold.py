@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-from typing import Any
 
 from aiolocks.claims import leases
 from aiolocks.claims.claim import ENDED, Claim
@@ -23,10 +22,8 @@ class ClaimHold(HoldState):
 
     __slots__ = ("_has_place", "_passes", "_renewers", "claim")
 
-    def __init__(
-        self, scope: Scope, claim: Claim, key: Key, listing: dict[Key, Any], stoppable: bool, has_place: bool
-    ) -> None:
-        HoldState.__init__(self, scope, claim.token, key, listing, stoppable)
+    def __init__(self, scope: Scope, claim: Claim, key: Key, stoppable: bool, has_place: bool) -> None:
+        HoldState.__init__(self, scope, claim.token, key, stoppable)
         self.claim, self._has_place = claim, has_place
         self._passes = claim.passes
         self._renewers = 1 if claim.policy.renews else 0
@@ -42,7 +39,7 @@ class ClaimHold(HoldState):
 
     def label(self) -> bytes:
         task = "" if (owner := self.owner) is None else describe(owner)
-        return layout.label(self.scope.claimant.origin, task, self.claim.request.label)
+        return layout.label(self.scope.claimant.origin, task, self.claim.request.demand.label)
 
     def valid_until(self) -> float:
         return self.claim.valid_until
@@ -135,19 +132,38 @@ class ClaimHold(HoldState):
         return [*super().detachable(), self.claim]
 
 
+class ReadHold(ClaimHold):
+    """The hold of a read lock. One that `has_parent` got in on the strength of another claim."""
+
+    __slots__ = ("has_parent",)
+
+    def __init__(self, scope: Scope, claim: Claim, key: Key, stoppable: bool, has_parent: bool) -> None:
+        super().__init__(scope, claim, key, stoppable, False)
+        self.has_parent = has_parent
+        if (writer := scope.table.exclusive.get(key)) is not None:
+            self.token = writer.token  # which may be a relayed one, that the server does not know
+
+    def _strike(self, key: Key) -> None:
+        listing = self.scope.table.shared
+        if listing.get(key) is self:
+            del listing[key]
+
+
 class PermitHold(ClaimHold):
     """Permits of a semaphore. One owner may have many such holds, so the table lists them together."""
 
     __slots__ = ()
 
     def __init__(self, scope: Scope, claim: Claim, key: Key, stoppable: bool) -> None:
-        super().__init__(scope, claim, key, scope.table.permits, stoppable, False)
-        self._listing.setdefault(key, {})[self] = None
+        super().__init__(scope, claim, key, stoppable, False)
+        self.token = int(claim.token)  # that of a pool's grant is more than a number
+        scope.table.permits.setdefault(key, {})[self] = None
 
     def _strike(self, key: Key) -> None:
-        del self._listing[key][self]
-        if not self._listing[key]:
-            del self._listing[key]
+        listing = self.scope.table.permits
+        del listing[key][self]
+        if not listing[key]:
+            del listing[key]
 
     def on_lost(self, reason: str, deadline: float, evicted: bool) -> None:
         super().on_lost(reason, deadline, evicted)

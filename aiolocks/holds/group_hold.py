@@ -38,7 +38,7 @@ class GroupHold(HoldState):
         self, scope: Scope, name: str, parts: Sequence[HoldState], key: Key, stoppable: bool
     ) -> None:
         listing = scope.table.exclusive
-        HoldState.__init__(self, scope, 0, key, listing, stoppable)
+        HoldState.__init__(self, scope, 0, key, stoppable)
         self._name = name
         self.quorum = ""  # names a Redlock's set of members
         self._id = scope.claimant.new_id()
@@ -141,7 +141,7 @@ class MultiHold(GroupHold):
     def _strike(self, key: Key) -> None:
         super()._strike(key)
         if self._outer is not None and self._outer.key is not None:
-            self._listing.setdefault(key, self._outer)
+            self.scope.table.exclusive.setdefault(key, self._outer)
 
     def detachable(self) -> list[Claim]:
         super().detachable()

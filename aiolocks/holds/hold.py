@@ -7,7 +7,7 @@ import sys
 import weakref
 from collections.abc import Coroutine, Mapping
 from types import FrameType, TracebackType
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from aiolocks import arguments
 from aiolocks.arguments import Duration
@@ -23,15 +23,14 @@ from aiolocks.tasks import calling_task, running_task
 class Handle:
     """What the holds of both APIs can tell without I/O.
 
-    A hold has at most one handle at a time, and refers to it weakly. So once its owner has ended, the
-    handle's being alive shows whether anybody could still release it.
+    A hold has at most one handle at a time, which `HoldState.handle` gives. So once its owner has ended,
+    the handle's being alive shows whether anybody could still release it.
     """
 
     __slots__ = ("__weakref__", "_state")
 
     def __init__(self, state: HoldState) -> None:
         self._state = state
-        state.handle = weakref.ref(self)
 
     def __repr__(self) -> str:
         state = "lost" if self._state.reason else f"count={self._state.count}"
@@ -67,14 +66,6 @@ class Handle:
     def item(self) -> str:
         """The item that a pool gave."""
         return self._state.item
-
-
-H = TypeVar("H", bound=Handle)
-
-
-def handle_for(state: HoldState, kind: type[H]) -> H:
-    handle: H | None = None if state.handle is None else state.handle()
-    return kind(state) if handle is None else handle
 
 
 def time_to_stop(handle: Handle) -> float:

@@ -16,7 +16,7 @@ import logging
 import weakref
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Final, Literal
+from typing import Any, Final, Literal, TypeVar
 
 from aiolocks.claims.attempt import Claimant, Owner
 from aiolocks.claims.claim import Claim
@@ -32,6 +32,8 @@ from aiolocks.lifecycle import ABANDONED, OPEN
 from aiolocks.protocol import tickets
 
 log = logging.getLogger("aiolocks")
+
+H = TypeVar("H")
 
 _GONE: Final = "Redis no longer had it"
 _SHORTEST_TIMEOUT: Final = 0.01  # a shorter block that ends well has not given up on a thread
@@ -56,32 +58,66 @@ class Scope:
     flush: Callable[[], None]  # writes what has been sent, without waiting for the loop to turn
 
 
+class _Extras:
+    """What most holds never have. Those share one empty record, since a client may have a million."""
+
+    __slots__ = ("deadline", "groups", "jobs", "renewed_at", "reporter", "watchers")
+
+    deadline: float
+
+    def __init__(self) -> None:
+        self.groups: tuple[HoldState, ...] = ()
+        self.jobs: tuple[threads.Job, ...] = ()  # in threads, which its blocks left running
+        self.renewed_at = 0  # the depth of a re-entry that made a fixed lease a renewed one
+        self.reporter: Reporter | None = None
+        self.watchers: tuple[asyncio.Event, ...] = ()
+
+
+_NO_EXTRAS: Final = _Extras()
+
+
 class HoldState(Listener):
-    """A lock or permits, held. `listing` is the part of the ownership table where it is under `key`."""
+    """A lock or permits, held. The ownership table lists it under `key`."""
 
     __slots__ = (
-        "__weakref__", "_jobs", "_listing", "_renewed_at", "_watchers", "acquirer", "blocks", "count",
-        "deadline", "groups", "handle", "key", "reason", "reporter", "scope", "serial", "stoppable", "token",
+        "__weakref__", "_extras", "_handle", "acquirer", "blocks", "count", "key", "reason", "scope",
+        "serial", "stoppable", "token",
     )  # fmt: skip
 
-    deadline: float  # once it is lost: from when somebody else may be in
-
-    def __init__(self, scope: Scope, token: int, key: Key, listing: dict[Key, Any], stoppable: bool) -> None:
+    def __init__(self, scope: Scope, token: int, key: Key, stoppable: bool) -> None:
         self.scope, self.token, self.stoppable = scope, token, stoppable
         self.key: Key | None = key  # None once it is out of the table
         self.count = 1
         self.reason: str | None = None  # why it was lost
         self.blocks: tuple[Block[HoldState], ...] = ()
-        self.groups: tuple[HoldState, ...] = ()  # that it is a part of
-        self.handle: weakref.ref[Any] | None = None
-        self.reporter: Reporter | None = None
+        self._handle: Any = None  # or a weak reference to it: see `has_handle`
+        self._extras = _NO_EXTRAS
         mark = marks.latest()
         self.acquirer: weakref.ref[Any] | None = None if mark is None else mark[0]
         self.serial = 0 if mark is None else mark[1]  # with `acquirer`, the mark of its acquisition
-        self._listing = listing
-        self._watchers: tuple[asyncio.Event, ...] = ()
-        self._jobs: tuple[threads.Job, ...] = ()  # in threads, which its blocks left running
-        self._renewed_at = 0  # the depth of a re-entry that made a fixed lease a renewed one
+
+    def _own_extras(self) -> _Extras:
+        """Its extras, to be changed."""
+        if self._extras is _NO_EXTRAS:
+            self._extras = _Extras()
+        return self._extras
+
+    @property
+    def groups(self) -> tuple[HoldState, ...]:
+        """Those that it is a part of."""
+        return self._extras.groups
+
+    @groups.setter
+    def groups(self, groups: tuple[HoldState, ...]) -> None:
+        self._own_extras().groups = groups
+
+    @property
+    def deadline(self) -> float:
+        """Once it is lost: from when somebody else may be in."""
+        return self._extras.deadline
+
+    def report_to(self, reporter: Reporter) -> None:
+        self._own_extras().reporter = reporter
 
     # What each kind of hold supplies.
 
@@ -145,6 +181,15 @@ class HoldState(Listener):
         """A part of this group has been lost, or has ended."""
 
     # What its handle does.
+
+    def handle(self, kind: Callable[[HoldState], H]) -> H:
+        """Its handle, which is made if it has none."""
+        kept = self._handle
+        handle: H | None = kept() if kept.__class__ is weakref.ref else kept
+        if handle is None:
+            handle = kind(self)
+            self._handle = handle if self.key is not None else weakref.ref(handle)
+        return handle
 
     @property
     def lost(self) -> bool:
@@ -214,12 +259,12 @@ class HoldState(Listener):
 
     async def changed(self) -> None:
         """Wait until it is lost, or ends."""
-        changed = asyncio.Event()
-        self._watchers += (changed,)
+        changed, extras = asyncio.Event(), self._own_extras()
+        extras.watchers += (changed,)
         try:
             await changed.wait()
         finally:
-            self._watchers = tuple(other for other in self._watchers if other is not changed)
+            extras.watchers = tuple(other for other in extras.watchers if other is not changed)
 
     async def await_outcome(self, outcome: Outcome) -> None:
         """Wait for a change on the server, and raise if it failed."""
@@ -242,7 +287,8 @@ class HoldState(Listener):
         try:
             if not self.renews():
                 if lease is None:
-                    self._renewed_at, lease = self.count, self.scope.claimant.scheduler.renewed.lease
+                    self._own_extras().renewed_at = self.count
+                    lease = self.scope.claimant.scheduler.renewed.lease
                     self.keep_renewed(1)
                 if lease > self.remaining:
                     await self.await_outcome(self.begin_extending(lease))
@@ -255,7 +301,7 @@ class HoldState(Listener):
             raise
 
     def open_block(self, block: Block[HoldState]) -> None:
-        block.renewed = self._renewed_at > 0
+        block.renewed = self._extras.renewed_at > 0
         self.blocks += (block,)
 
     def drop_block(self, block: Block[HoldState]) -> None:
@@ -272,7 +318,7 @@ class HoldState(Listener):
             and (error is not None or now() - block.opened_at > _SHORTEST_TIMEOUT)
             and (jobs := threads.abandoned_jobs(block.runner, block.serial, block.site, error))
         ):
-            self._jobs = (*self._running_jobs(), *jobs)
+            self._own_extras().jobs = (*self._running_jobs(), *jobs)
         released = self.leave() if self.count else None
         if self.reason is None and error is None:
             return released
@@ -290,33 +336,40 @@ class HoldState(Listener):
         self.count -= 1
         if self.count:
             # Levels may end in any order, so the depth alone does not say that the renewed one has.
-            if self.count < self._renewed_at and not self.groups and not any(b.renewed for b in self.blocks):
-                self._renewed_at = 0
+            extras = self._extras
+            if (
+                self.count < extras.renewed_at
+                and not extras.groups
+                and not any(b.renewed for b in self.blocks)
+            ):
+                extras.renewed_at = 0
                 self.keep_renewed(-1)
             return None
+        self._handle = None
         self.unlist()
-        return self._finish(how)
+        return self._end(how) if self._extras is _NO_EXTRAS else self._finish(how)
 
     def _finish(self, how: Ending) -> Outcome | None:
-        if self._jobs and how is RELEASED and self._running_jobs():
+        """End it once its threads have, and tell whoever is interested."""
+        extras = self._extras
+        if extras.jobs and how is RELEASED and self._running_jobs():
             self.disown()  # or its owner could enter again, beside its own thread
             call_later(self.scope.claimant.loop, _THREAD_POLL, self._finish, how)
             return None
-        self._jobs = ()
+        extras.jobs = ()
         released = self._end(how)
-        if self.reporter is not None and self.reason is None:
-            self._report_release(self.reporter, released)
-        if self.groups or self._watchers:
-            self._announce()
+        if extras.reporter is not None and self.reason is None:
+            self._report_release(extras.reporter, released)
+        self._announce()
         return released
 
     def _running_jobs(self) -> list[threads.Job]:
-        return [job for job in self._jobs if job.is_running()]
+        return [job for job in self._extras.jobs if job.is_running()]
 
     def _announce(self) -> None:
         for group in self.groups:
             group.part_changed(self)
-        for watcher in self._watchers:
+        for watcher in self._extras.watchers:
             watcher.set()
 
     def _report_release(self, reporter: Reporter, released: Outcome | None) -> None:
@@ -343,12 +396,15 @@ class HoldState(Listener):
         key, self.key = self.key, None
         if key is not None:
             self._strike(key)
+            if self._handle is not None:
+                self._weaken_handle()
             if self.reason is not None:
                 self.scope.table.forget_lost(key[1], self)
 
     def _strike(self, key: Key) -> None:
-        if self._listing.get(key) is self:
-            del self._listing[key]
+        listing = self.scope.table.exclusive
+        if listing.get(key) is self:
+            del listing[key]
 
     def disown(self) -> None:
         """Take it, and whatever is held only for it, away from its owner."""
@@ -360,17 +416,30 @@ class HoldState(Listener):
 
     def is_guarding(self) -> bool:
         """Whether a block, or a thread that one left, relies on it. A Redlock that can spare it does not."""
-        return bool(self.blocks or self._jobs) or any(g.reason and g.is_guarding() for g in self.groups)
+        return bool(self.blocks or self._extras.jobs) or any(
+            g.reason and g.is_guarding() for g in self.groups
+        )
 
     def outlasts_thread(self) -> bool:
-        return any(hold._jobs for hold in self.with_groups())
+        return any(hold._extras.jobs for hold in self.with_groups())
 
     def outlasts(self, awaiter: asyncio.Future[Any]) -> bool:
         """Whether it is kept for the thread's job that has this future."""
-        return any(job.awaiter is awaiter for hold in self.with_groups() for job in hold._jobs)
+        return any(job.awaiter is awaiter for hold in self.with_groups() for job in hold._extras.jobs)
 
     def has_handle(self) -> bool:
-        return any(hold.handle is not None and hold.handle() is not None for hold in self.with_groups())
+        """Whether anybody has kept a handle with which to release it.
+
+        A weak reference tells. That costs more than the handle does, so it is made only when needed.
+        """
+        return any(hold._weaken_handle() is not None for hold in self.with_groups())
+
+    def _weaken_handle(self) -> object:
+        """Refer to its handle only weakly from now on, and give it if it is still alive."""
+        kept = self._handle  # read once, since another loop's deadlock detector may be here too
+        if kept is not None and kept.__class__ is not weakref.ref:
+            kept = self._handle = weakref.ref(kept)
+        return kept and kept()
 
     def is_wanted(self) -> bool:
         key = self.key
@@ -394,11 +463,12 @@ class HoldState(Listener):
         """Stop its blocks, by `deadline`."""
         if self.reason is not None:
             return
-        self.reason, self.deadline = reason, deadline
+        extras = self._own_extras()
+        extras.deadline, self.reason = deadline, reason
         if not self.groups:
             log.warning("The hold on %r was lost: %s", self.name, reason)
-        if self.reporter is not None:
-            self.reporter.end_hold("loss", now(), reason)
+        if extras.reporter is not None:
+            extras.reporter.end_hold("loss", now(), reason)
         if self.key is not None:
             self.scope.table.note_lost(self.key[1], self)
         if (phase := self.scope.claimant.lifecycle.phase) is not ABANDONED:

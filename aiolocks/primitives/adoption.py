@@ -83,4 +83,4 @@ class Adoption(Holdable):
             claim.end(linger=True)
             await reading.reenter(lease, 0)
             return reading
-        return lock.land(session, claim, key, has_place=False)
+        return lock.land(session, attempt, claim, key)

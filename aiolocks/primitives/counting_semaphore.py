@@ -64,7 +64,7 @@ class CountingSemaphore(Stored):
                 session.claimant, request, session.renewed, seconds, running_task(), check=check_not_lost
             ).claimed()
 
-        claim = await observed(self._sessions.on_event, self.name, request.primitive, take())
+        claim = await observed(self._sessions.on_event, self.name, request.demand.primitive, take())
         keep_taken(session, claim)
 
     @answer

@@ -14,7 +14,7 @@ from aiolocks.claims.attempt import Owner
 from aiolocks.errors import NotOwnerError
 from aiolocks.holds import marks, sites
 from aiolocks.holds.block import Block
-from aiolocks.holds.hold import Hold, handle_for
+from aiolocks.holds.hold import Hold
 from aiolocks.holds.state import HoldState
 from aiolocks.primitives.holdable import Holdable
 from aiolocks.primitives.options import Lease, Wait
@@ -76,7 +76,7 @@ class Guard(Generic[H]):
         block = Block(state, runner, stoppable, serial, site, generator)
         state.open_block(block)
         self._blocks.add(block)
-        return Hold(state) if state.handle is None else handle_for(state, Hold)
+        return state.handle(Hold)
 
     @awaited
     def __aexit__(
@@ -117,9 +117,9 @@ def mark_caller(owner: Owner | None) -> Owner | None:
 
 
 async def acquire(holdable: Holdable, owner: Owner | None, wait: Wait, lease: Lease) -> Hold:
-    return handle_for(await holdable.acquire_as_given(owner or running_task(), wait, lease), Hold)
+    return (await holdable.acquire_as_given(owner or running_task(), wait, lease)).handle(Hold)
 
 
 async def try_acquire(holdable: Holdable, owner: Owner | None, wait: Wait, lease: Lease) -> Hold | None:
     state = await unless_busy(holdable.try_as_given(owner or running_task(), wait, lease))
-    return None if state is False else handle_for(state, Hold)
+    return None if state is False else state.handle(Hold)

@@ -49,7 +49,10 @@ class LeasedPermits(Holdable):
             elders = [
                 hold for hold in ancestors_holds(session, self.field, owner) if isinstance(hold, ClaimHold)
             ]
-            if elders and sum(int(hold.claim.request.weight) for hold in elders) + self.weight > self.limit:
+            if (
+                elders
+                and sum(int(hold.claim.request.demand.weight) for hold in elders) + self.weight > self.limit
+            ):
                 warn_if_stuck(attempt, owner, elders[0])
         claim = await attempt.claimed()
         return self.hold_type(session.scope, claim, (self.field, owner), self.options.stoppable)

@@ -9,7 +9,7 @@ from aiolocks.arguments import UNSET, Duration
 from aiolocks.awaitables import Answer, answer, awaited
 from aiolocks.claims.attempt import Owner
 from aiolocks.errors import NotOwnerError
-from aiolocks.holds.hold import Hold, handle_for
+from aiolocks.holds.hold import Hold
 from aiolocks.primitives import guard
 from aiolocks.primitives.guard import Guard, caller, mark_caller
 from aiolocks.primitives.lockable import Lockable
@@ -99,7 +99,7 @@ class Lock(Guard[Lockable]):
     def hold(self) -> Hold | None:
         """The caller's `Hold`, or None. A lost hold is still given, until it is released. No I/O."""
         state = None if (owner := caller(self._holdable)) is None else self._holdable.hold_of(owner)
-        return None if state is None else handle_for(state, Hold)
+        return None if state is None else state.handle(Hold)
 
     def owned(self) -> bool:
         """Whether the caller holds it, and has not lost it. No I/O.

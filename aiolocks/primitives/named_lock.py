@@ -9,7 +9,7 @@ from aiolocks.claims.attempt import Attempt, Owner
 from aiolocks.claims.claim import Claim
 from aiolocks.errors import DeadlockError
 from aiolocks.holds import marks
-from aiolocks.holds.claim_hold import ClaimHold
+from aiolocks.holds.claim_hold import ClaimHold, ReadHold
 from aiolocks.holds.ownership import Key
 from aiolocks.holds.state import HoldState
 from aiolocks.primitives.holdable import ancestors_holds, evict, warn_if_stuck
@@ -91,7 +91,7 @@ class NamedLock(Lockable):
             raise
         finally:
             session.table.asking.pop(key, None)
-        return self.land(session, claim, key, attempt.has_place)
+        return self.land(session, attempt, claim, key)
 
     def begin_acquiring(self, owner: Owner, wait: float | None, lease: Term) -> PendingAcquire:
         session, key = self.sessions.current(self.name), (self.subject, owner)
@@ -99,14 +99,16 @@ class NamedLock(Lockable):
             return PendingInTask(self.obtain(owner, wait, lease, 0, False, is_awaited=False))
         return _PendingClaim(self, session, key, self._attempt(session, key, wait, lease, 0, False, None))
 
-    def land(self, session: Session, claim: Claim, key: Key, has_place: bool) -> HoldState:
+    def land(self, session: Session, attempt: Attempt, claim: Claim, key: Key) -> HoldState:
         """Make the hold for a claim that has been granted."""
         listing = self.listing(session)
         if key in listing:  # a lost one, which a lock that is not reentrant replaces
             listing[key].unlist()
-        hold = listing[key] = ClaimHold(session.scope, claim, key, listing, self.options.stoppable, has_place)
-        if self.is_shared and (writer := session.table.exclusive.get(key)) is not None:
-            hold.token = writer.token  # which may be a relayed one, that the server does not know
+        hold = listing[key] = (
+            ReadHold(session.scope, claim, key, self.options.stoppable, attempt.has_parent)
+            if self.is_shared
+            else ClaimHold(session.scope, claim, key, self.options.stoppable, attempt.has_place)
+        )
         return hold
 
     async def _among_own(
@@ -144,7 +146,7 @@ class NamedLock(Lockable):
         owner, mark = key[1], marks.latest()
         elders = ancestors_holds(session, self.subject, owner) if mark is not None and mark[2] else None
         if elders and parent is None and self.is_shared:
-            parent = _reader_to_join(session, elders)
+            parent = _reader_to_join(elders)
         at_least = at_least or self.options.at_least
         attempt = Attempt(session.claimant, self.request, policy, wait, owner, stoppable, at_least, parent)
         session.table.asking[key] = attempt
@@ -159,14 +161,13 @@ def _is_new(session: Session, key: Key) -> bool:
     return not (key in table.exclusive or key in table.asking or (table.shared and key in table.shared))
 
 
-def _reader_to_join(session: Session, elders: list[HoldState]) -> Parent | None:
+def _reader_to_join(elders: list[HoldState]) -> Parent | None:
     """A reader's children read beside it, even if a writer has queued: that writer is waiting for them.
 
     A reader that got in this way lets in no more, or a chain of children could starve the writer.
     """
     for hold in elders:
-        is_reading = hold.key is not None and session.table.shared.get(hold.key) is hold
-        if is_reading and isinstance(hold, ClaimHold) and not hold.claim.has_parent:
+        if isinstance(hold, ReadHold) and not hold.has_parent:
             return claims.joining_reader(hold.claim.id)
     return None
 
@@ -183,7 +184,7 @@ class _PendingClaim:
         if (claim := self._attempt.take()) is None:
             self._attempt.abandon()
             return None
-        return self._lock.land(self._session, claim, self._key, self._attempt.has_place)
+        return self._lock.land(self._session, self._attempt, claim, self._key)
 
     def abandon(self) -> None:
         self._session.table.asking.pop(self._key, None)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from typing import Any, Final, Literal, NamedTuple, TypedDict, TypeVar
 
@@ -52,8 +53,10 @@ class Options(NamedTuple):
 
     def applied_to(self, request: R) -> R:
         """Give a new request those of these that go with each of its claims."""
-        if self is not DEFAULTS:
-            request.label, request.max_hold, request.patient = self.label, self.max_hold, self.patient
+        if self is not DEFAULTS and (self.label or self.max_hold < math.inf or self.patient):
+            request.demand = dataclasses.replace(
+                request.demand, label=self.label, max_hold=self.max_hold, patient=self.patient
+            )
         return request
 
     def within(self, whole: Options) -> Options:

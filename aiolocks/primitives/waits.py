@@ -37,7 +37,7 @@ async def _observe(hook: Hook, name: str, primitive: str, waiting: Coroutine[Any
         reporter.end_wait("grant")
     elif result.count == 1:
         reporter.begin_hold(result.name, result.token, marks.context_without_marks)
-        result.reporter = reporter
+        result.report_to(reporter)
     else:
         reporter.stage = Stage.ENDED  # re-entry is not reported
     return result

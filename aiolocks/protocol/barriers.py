@@ -7,7 +7,7 @@ from typing import Final
 from aiolocks.protocol import layout, registry
 from aiolocks.protocol.call import Call, Effect, is_yes, script_prefix
 from aiolocks.protocol.layout import Command
-from aiolocks.protocol.resources import ResourceRequest
+from aiolocks.protocol.resources import Demand, ResourceRequest
 
 MOST_PARTIES: Final = 2048  # one script ends a whole round
 
@@ -23,9 +23,7 @@ class ArrivalRequest(ResourceRequest):
 
 
 def arrival(field: bytes, parties: int) -> ArrivalRequest:
-    request = ArrivalRequest("barrier", field, b"1", b"%d" % parties)
-    request.consumes_permits = True
-    return request
+    return ArrivalRequest(field, Demand("barrier", b"1", b"%d" % parties, consumes_permits=True))
 
 
 def index_of(token: int) -> int | None:

@@ -20,10 +20,7 @@ _RENEW: Final = script_prefix(registry.RENEW)
 _REFRESH: Final = script_prefix(registry.REFRESH)
 
 
-class Granted(int):
-    """The claim is granted. The number is its fencing token."""
-
-    __slots__ = ()
+Granted = int  # the claim is granted, and this is its fencing token
 
 
 class GrantedItem(Granted):
@@ -106,22 +103,20 @@ def acquire(
 
     Unless it `describes`, a refusal need not say who the holders are, which costs Redis far less.
     """
+    field, weight, limit = request.field, request.demand.weight, request.demand.limit
     if parent is None and request.script is _USUAL_SCRIPT:
-        field, weight, limit = request.field, request.weight, request.limit
         queue_ttl = queue_ttl or (b"0" if describes else layout.NONE)
         return _PACKED_ACQUIRE % (
             len(key), key, len(field), field, len(claim_id), claim_id, len(term), term,
             len(queue_ttl), queue_ttl, len(weight), weight, len(limit), limit, len(label), label,
         )  # fmt: skip
-    command = request.script + (
-        key, request.field, claim_id, term, queue_ttl or b"0", request.weight, request.limit, label,
-    )  # fmt: skip
+    command = (*request.script, key, field, claim_id, term, queue_ttl or b"0", weight, limit, label)
     return command if parent is None else command + parent
 
 
 def read_acquire(field: bytes, reply: Any) -> Granted | Queued | Busy | Verdict:
     if reply.__class__ is int:
-        return Granted(reply) if reply > 0 else Queued(-reply / 1e6) if reply else Verdict.ASK_AGAIN
+        return reply if reply > 0 else Queued(-reply / 1e6) if reply else Verdict.ASK_AGAIN
     if reply.__class__ is bytes:
         return _JUST_BUSY if reply == b"busy" else _read_news(reply) or Verdict.GONE
     held, waiting, rows, _, *delay = reply
@@ -150,7 +145,7 @@ def read_refresh(reply: list[int | bytes]) -> list[Granted | Queued | Verdict]:
 def _read_refreshed(reply: int | bytes) -> Granted | Queued | Verdict:
     if isinstance(reply, bytes):
         return _read_news(reply) or Verdict.GONE
-    return Granted(reply) if reply > 0 else Queued(-reply / 1e6) if reply else Verdict.GONE
+    return reply if reply > 0 else Queued(-reply / 1e6) if reply else Verdict.GONE
 
 
 def renew(key: bytes, fields: Sequence[bytes], ids: Sequence[bytes], terms: Sequence[bytes]) -> Command:

@@ -20,10 +20,9 @@ from aiolocks.protocol import claims, layout, registry
 from aiolocks.protocol.claims import Amendment, Busy, Granted, Parent, Verdict
 from aiolocks.protocol.evictions import Side
 from aiolocks.protocol.layout import Command
-from aiolocks.protocol.resources import ResourceRequest
+from aiolocks.protocol.resources import ResourceRequest, lock_demand
 from aiolocks.records import Holder, Info
 
-_ALL: Final = b"%d" % layout.ALL
 _HAS_HASH_TAG: Final = re.compile(rb"[^{]*\{[^}]+\}")
 
 
@@ -41,14 +40,14 @@ KINDS: Final = frozenset(each.value for each in Format)
 class ForeignRequest(ResourceRequest):
     """A request for such a lock. Its `bucket` stands for its key's cluster slot, and comes after our own."""
 
-    __slots__ = ("channels", "format", "prefix")
+    __slots__ = ("channels", "format", "keys", "prefix")
 
     is_foreign = True
 
     def __init__(self, primitive: str, format: Format, name: str, shared: bool) -> None:
         field = layout.field_of((Format.REDISSON if format is Format.FENCED else format).value, name)
         relayed = not shared and format is not Format.FENCED  # only the server can count Java's tokens
-        super().__init__(primitive, field, b"1" if shared else _ALL, _ALL, relayed)
+        super().__init__(field, lock_demand(primitive, shared, relayed))
         key = field[1:]
         self.format, self.bucket = format, layout.BUCKETS + key_slot(key)
         if format is Format.REDIS_PY:
@@ -60,11 +59,8 @@ class ForeignRequest(ResourceRequest):
             self.channels = [b"redisson_lock__channel:" + tag, b"redisson_rwlock:" + tag]
             if format is Format.FENCED:
                 keys.append(b"redisson_lock_token:" + tag)
+        self.keys = keys
         self.prefix: Command = b"EVALSHA", script, b"%d" % len(keys), *keys, b"r" if shared else b"w"
-
-    @property
-    def keys(self) -> list[str]:
-        return [key.decode(errors="replace") for key in self.prefix[3:-1] if isinstance(key, bytes)]
 
     @property
     def kind(self) -> bytes:
@@ -107,7 +103,7 @@ def acquire(
 
 def read_acquire(request: ForeignRequest, reply: Any) -> Granted | Occupied | Busy | Verdict:
     if reply.__class__ is int:
-        return Granted(reply)
+        return reply
     if reply == b"gone":
         return Verdict.GONE
     if len(reply) == 2:

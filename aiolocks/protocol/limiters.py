@@ -8,7 +8,7 @@ from typing import Any
 
 from aiolocks.protocol import layout, registry
 from aiolocks.protocol.call import UNFINISHED, Call, Effect, Unfinished, is_yes, script_prefix
-from aiolocks.protocol.resources import ResourceRequest
+from aiolocks.protocol.resources import Demand, ResourceRequest
 
 
 class RateRequest(ResourceRequest):
@@ -20,9 +20,8 @@ class RateRequest(ResourceRequest):
 
 
 def permits(field: bytes, count: int, rate: int, per: float) -> RateRequest:
-    request = RateRequest("rate_limiter", field, b"%d" % count, b"%d/%d" % (rate, math.ceil(per * 1e6)))
-    request.consumes_permits = True
-    return request
+    limit = b"%d/%d" % (rate, math.ceil(per * 1e6))
+    return RateRequest(field, Demand("rate_limiter", b"%d" % count, limit, consumes_permits=True))
 
 
 def available(field: bytes, rate: int) -> Call[int]:

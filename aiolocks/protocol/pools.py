@@ -14,7 +14,7 @@ from typing import Any, Final
 from aiolocks import arguments
 from aiolocks.protocol import registry
 from aiolocks.protocol.call import UNFINISHED, Call, Effect, Unfinished, script_prefix
-from aiolocks.protocol.resources import ResourceRequest
+from aiolocks.protocol.resources import Demand, ResourceRequest
 
 MOST_ITEMS: Final = 2048  # a script may compare two lists of this many
 
@@ -36,14 +36,16 @@ def _digests(items: tuple[str, ...]) -> bytes:
 
 
 def any_of(field: bytes, items: tuple[str, ...]) -> ItemRequest:
-    request = ItemRequest("pool", field, b"1", _digests(items))
+    request = ItemRequest(field, Demand("pool", b"1", _digests(items)))
     request.items = items
     return request
 
 
 def available(request: ResourceRequest) -> Call[int]:
     """The answer is how many of the request's items nobody has."""
-    return Call(registry.INSPECT, request.field, Effect.READS, partial(_read_free, request.limit), (0,))
+    return Call(
+        registry.INSPECT, request.field, Effect.READS, partial(_read_free, request.demand.limit), (0,)
+    )
 
 
 def _read_free(wanted: bytes, reply: Any) -> int | Unfinished:

@@ -9,7 +9,7 @@ from typing import Final
 
 from aiolocks.protocol import layout, registry
 from aiolocks.protocol.call import Call, Effect, is_yes, script_prefix
-from aiolocks.protocol.resources import ResourceRequest
+from aiolocks.protocol.resources import Demand, ResourceRequest
 
 MOST_BYTES: Final = 2**20
 
@@ -26,7 +26,7 @@ class TurnRequest(ResourceRequest):
 
 
 def turn(field: bytes) -> TurnRequest:
-    return TurnRequest("once", field, b"1", b"1")
+    return TurnRequest(field, Demand("once", b"1", b"1"))
 
 
 def pack(encoded: str | bytes) -> bytes:

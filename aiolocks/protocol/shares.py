@@ -6,14 +6,14 @@ from typing import Final
 
 from aiolocks.protocol import layout, registry
 from aiolocks.protocol.call import Call, Effect
-from aiolocks.protocol.resources import ResourceRequest
+from aiolocks.protocol.resources import Demand, ResourceRequest
 
 MOST_PARTITIONS: Final = 16384
 
 
 def membership(field: bytes) -> ResourceRequest:
     """Always granted. A worker has a share for as long as it holds this."""
-    return ResourceRequest("partitions", field, b"1", b"%d" % layout.ALL)
+    return ResourceRequest(field, Demand("partitions", b"1", b"%d" % layout.ALL))
 
 
 def share(field: bytes, claim_id: bytes, count: int) -> Call[frozenset[int]]:

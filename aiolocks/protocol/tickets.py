@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from aiolocks.arguments import integer, seconds
 from aiolocks.protocol import foreign, layout
-from aiolocks.protocol.resources import ResourceRequest
+from aiolocks.protocol.resources import Demand, ResourceRequest
 
 _PREFIX = "aiolocks1."
 
@@ -25,13 +25,13 @@ class Part(NamedTuple):
 
     @classmethod
     def of(cls, request: ResourceRequest, claim_id: bytes, at_least: float) -> Part:
-        return cls(request.kind, request.name, claim_id, int(request.weight), at_least)
+        return cls(request.kind, request.name, claim_id, int(request.demand.weight), at_least)
 
     def request(self) -> ResourceRequest:
         if self.kind in foreign.KINDS:
             return foreign.ForeignRequest("adopted", foreign.Format(self.kind), self.name, self.weight == 1)
         weight = b"%d" % self.weight
-        return ResourceRequest("adopted", layout.field_of(self.kind, self.name), weight, weight)
+        return ResourceRequest(layout.field_of(self.kind, self.name), Demand("adopted", weight, weight))
 
 
 def write(parts: Sequence[Part]) -> str:

@@ -22,7 +22,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from aiolocks.errors import ClosedError, NotOwnerError
 from aiolocks.holds.block import Block
 from aiolocks.holds.group_hold import give_back
-from aiolocks.holds.hold import Handle, handle_for
+from aiolocks.holds.hold import Handle
 from aiolocks.holds.state import HoldState
 from aiolocks.sync import owners
 from aiolocks.sync.loop import call, in_loop, post
@@ -74,7 +74,7 @@ class Guard(Generic[H]):
             entry.made = True
             if paired:
                 entry.net = weakref.ref(statement, lambda _: self._end_unheard(entry))
-            return handle_for(state, self._handle_type)
+            return state.handle(self._handle_type)
 
         hold: H = call(enter, lambda _: self._never_entered(entry))
         return hold

@@ -9,7 +9,7 @@ from aiolocks import arguments
 from aiolocks.arguments import UNSET, Duration
 from aiolocks.claims.claim import Claim
 from aiolocks.holds.group_hold import give_back
-from aiolocks.holds.hold import Handle, handle_for
+from aiolocks.holds.hold import Handle
 from aiolocks.holds.state import HoldState
 from aiolocks.primitives.holdable import Holdable
 from aiolocks.primitives.options import Lease, Wait, read_wait
@@ -144,6 +144,6 @@ def acquire(holdable: Holdable, wait: Wait, lease: Lease = UNSET, raises: bool =
         if (state := await (acquiring if raises else unless_busy(acquiring))) is False:
             return None
         taken.append(caller.acquired(state))
-        return handle_for(state, Hold)
+        return state.handle(Hold)
 
     return call(take, lambda _: give_back(taken))

@@ -10,7 +10,6 @@ import aiolocks
 from aiolocks.arguments import UNSET, Duration
 from aiolocks.claims.attempt import Owner
 from aiolocks.errors import NotOwnerError
-from aiolocks.holds.hold import handle_for
 from aiolocks.holds.state import HoldState
 from aiolocks.primitives.guard import holdable_of
 from aiolocks.primitives.holdable import Holdable
@@ -172,7 +171,7 @@ class Lock(HoldableProxy[Lockable]):
 
         def find() -> Hold | None:
             state = self._holdable.hold_of(caller.owner())
-            return None if state is None else handle_for(state, Hold)
+            return None if state is None else state.handle(Hold)
 
         return call(find)
 

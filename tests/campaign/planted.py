@@ -123,14 +123,14 @@ PLANTS = {
     # Claims.
     "trust-a-late-grant": Plant(
         "claims/claim.py",
-        "self.grant, self.renewing = grant, self.policy",
-        "self.grant, self.renewing, self.valid_until = grant, self.policy, now() + waiting.safe_duration",
+        "self.token, self.renewing = grant, self.policy",
+        "self.token, self.renewing, self.valid_until = grant, self.policy, now() + waiting.safe_duration",
         campaign("exclusion|tokens", "freeze block"),
     ),
     "count-a-lease-from-the-reply": Plant(
         "claims/claim.py",
-        "self.unanswered, self.grant = None, answer\n            self._enter(int(answer), sent_at",
-        "self.unanswered, self.grant = None, answer\n            self._enter(int(answer), now()",
+        "self.unanswered = None\n            self._enter(answer, sent_at",
+        "self.unanswered = None\n            self._enter(answer, now()",
         campaign("exclusion|tokens", "freeze", seconds=60),
     ),
     "apply-a-resend-twice": Plant(

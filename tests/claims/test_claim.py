@@ -25,7 +25,8 @@ class World(Listener):
     def __init__(self):
         self.time, self.sent, self.heard, self.due, self.live = 100.0, [], [], None, set()
 
-    def claim(self, lease=None, request=None, **keywords):
+    def claim(self, lease=None, request=None, stoppable=False, **keywords):
+        self.stoppable = stoppable
         policy = self.renewed if lease is None else leases.fixed(lease)
         request = request or resources.lock("lock", "job", shared=False, relayed=False)
         return Claim(b"id", request, policy, self, self, self, **keywords)
@@ -91,6 +92,9 @@ class World(Listener):
 
     def watch(self, claim, at, slack):
         self.due = at
+
+    def can_be_stopped(self):
+        return self.stoppable
 
     def is_wanted(self):
         return self.wanted

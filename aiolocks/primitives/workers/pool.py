@@ -30,7 +30,7 @@ class _ItemHold(PermitHold):
 
     @property
     def item(self) -> str:
-        request, grant = self.claim.request, self.claim.grant
+        request, grant = self.claim.request, self.claim.token
         assert isinstance(request, pools.ItemRequest) and isinstance(grant, GrantedItem)
         return request.items[grant.index]
 

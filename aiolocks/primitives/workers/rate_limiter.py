@@ -74,7 +74,9 @@ class RateLimiter(Stored):
                 session.claimant, request, session.renewed, seconds, running_task()
             ).claimed()
 
-        keep_taken(session, await observed(self._sessions.on_event, self.name, request.primitive, take()))
+        keep_taken(
+            session, await observed(self._sessions.on_event, self.name, request.demand.primitive, take())
+        )
 
     @answer
     async def try_acquire(self, permits: int = 1, *, wait: Duration | None = 0) -> bool:

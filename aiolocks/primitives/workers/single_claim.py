@@ -21,7 +21,7 @@ class SingleClaim(Holdable):
     __slots__ = ("request",)
 
     def __init__(self, sessions: Sessions, request: ResourceRequest, options: Options) -> None:
-        super().__init__(sessions, request.primitive, request.name, request.field, options)
+        super().__init__(sessions, request.demand.primitive, request.name, request.field, options)
         self.request = options.applied_to(request)
 
     async def obtain(
