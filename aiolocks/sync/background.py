@@ -1,6 +1,6 @@
 """The thread behind the blocking API, and its event loop.
 
-Callers append jobs to a queue and write a byte to a socket. The loop reads the byte and starts the jobs.
+Callers append jobs to a queue, and ring a bell (a socket) if the loop is polling. Each turn starts the jobs.
 The queue exists before the thread does, so nobody waits for the thread to start. However the thread ends,
 it first closes every client, as the end of `asyncio.run` does, and then fails the jobs that remain.
 
@@ -21,6 +21,7 @@ import socket
 import threading
 from collections import deque
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, Protocol
 
 from aiolocks import clock
@@ -68,6 +69,8 @@ class State(enum.Enum):
 class Background:
     """One thread and its loop, from the first job to the end of the process or a failure."""
 
+    _doorbell: socket.socket  # from before the first poll
+
     def __init__(self, has_work: Callable[[asyncio.AbstractEventLoop], bool]) -> None:
         """`has_work` says whether a client of the loop holds or awaits anything."""
         self.state = State.OPEN
@@ -77,7 +80,8 @@ class Background:
         self._has_work = has_work
         self._queue: deque[Job] = deque()
         self._signals: list[green.Signal] = []
-        self._doorbell: socket.socket | None = None
+        self._is_polling = self._has_rung = False
+        self._polled_at = 0.0
         self._failure = ""
         self._stopping = asyncio.Event()
         self._elected, self._ended = green.native_lock(), green.native_lock()
@@ -88,10 +92,10 @@ class Background:
         if not self.started and self.state is State.OPEN:
             self._start()
         self._queue.append(job)
-        if self.state is State.OPEN:
-            self._ring()
-        else:
+        if self.state is not State.OPEN:
             self._fail_queued()
+        elif self._is_polling:
+            self._ring()
 
     def wake(self, signal: green.Signal) -> None:
         """In the loop: release a signal before the next poll."""
@@ -128,10 +132,10 @@ class Background:
         self.started = True
 
     def _ring(self) -> None:
-        if (doorbell := self._doorbell) is not None:
-            # If it is full the loop will wake anyway, and if it is closed the loop is ending.
-            with contextlib.suppress(OSError):
-                doorbell.send(b"\0")
+        try:  # noqa: SIM105 - `suppress` costs as much as the system call
+            self._doorbell.send(b"\0")
+        except OSError:  # if it is full the loop will wake anyway, and if it is closed the loop is ending
+            pass
 
     # In the thread.
 
@@ -152,13 +156,11 @@ class Background:
         bell, doorbell = map(stack.enter_context, socket.socketpair())
         bell.setblocking(False)
         doorbell.setblocking(False)
-        selector = stack.enter_context(_Selector(lambda timeout: self._before_poll(bell, timeout)))
+        selector = stack.enter_context(_Selector(partial(self._turn, bell)))
+        selector.register(bell, selectors.EVENT_READ)
         # Debug mode would refuse every call once a late patch by gevent had changed the thread's id.
         runner = stack.enter_context(asyncio.Runner(debug=False, loop_factory=lambda: _Loop(selector)))
-        loop = self.loop = runner.get_loop()
-        loop.add_reader(bell, self._answer, bell)
-        self._doorbell = doorbell
-        self._ring()  # for the jobs that came before the doorbell
+        self.loop, self._doorbell = runner.get_loop(), doorbell
         try:
             runner.run(self._stopping.wait())
         except BaseException as error:  # noted now, since closing the runner cancels the calls
@@ -170,22 +172,47 @@ class Background:
             self._failure = f"The background thread of aiolocks.sync failed: {error!r}"
             log.error("%s", self._failure, exc_info=error)
 
-    def _answer(self, bell: socket.socket) -> None:
-        bell.recv(4096)
-        # Jobs that come meanwhile have rung again, and must not keep the loop from its other work.
+    def _turn(
+        self, bell: socket.socket, selector: selectors.BaseSelector, timeout: float | None
+    ) -> list[Any]:
+        """Begin a turn of the loop: poll, unless that could find nothing new, and start the jobs."""
+        events = []
+        if not (timeout == 0 or self._queue) or clock.now() - self._polled_at >= _POLL_EVERY:
+            if self._has_rung:  # it is silenced only now, when the jobs have been seen to
+                bell.recv(4096)
+            ready = self._poll(bell, selector, timeout)
+            events = [event for event in ready if event[0].fileobj is not bell]
+            self._has_rung, self._polled_at = len(events) < len(ready), clock.now()
+        if self._queue and events:  # a timer runs after them, so the jobs see the news that came first
+            clock.call_later(asyncio.get_running_loop(), 0, self._start_jobs)
+        elif self._queue:
+            self._start_jobs()
+        return events
+
+    def _start_jobs(self) -> None:
+        # Jobs that come meanwhile must not keep the loop from its other work.
         for _ in range(len(self._queue)):
             self._queue.popleft().start()
 
-    def _before_poll(self, bell: socket.socket, timeout: float | None) -> float:
-        """Wake the callers that have their answers, and give the time for which to poll."""
-        if uwsgi.may_fork() and self._is_idle():
+    def _poll(
+        self, bell: socket.socket, selector: selectors.BaseSelector, timeout: float | None
+    ) -> list[Any]:
+        """Wake the callers that have their answers, and wait for an event or a job."""
+        self._is_polling = True  # before the queue is looked at, so a job is either seen or rings
+        if self._queue:
+            timeout = 0
+        elif timeout != 0 and uwsgi.may_fork() and self._is_idle():
             # Keep away from the GIL from when a caller wakes until the next job. To a client that is a stall.
-            if timeout != 0:
-                self._release_signals()
-                select.select([bell], [], [])
-            return 0
-        self._release_signals()
-        return _LONGEST_POLL if timeout is None else min(timeout, _LONGEST_POLL)
+            self._release_signals()
+            select.select([bell], [], [])
+            timeout = 0
+        elif timeout is None or timeout > _LONGEST_POLL:
+            timeout = _LONGEST_POLL
+        if self._signals:
+            self._release_signals()
+        ready = green.select(selector, timeout)
+        self._is_polling = False
+        return ready
 
     def _is_idle(self) -> bool:
         return not (self.unfinished or self._stopping.is_set() or self._has_work(asyncio.get_running_loop()))
@@ -215,19 +242,13 @@ class _Loop(asyncio.SelectorEventLoop):
 
 
 class _Selector(selectors.BaseSelector):
-    """The system's selector, or gevent's, with a hook before each poll."""
+    """The system's selector, or gevent's, whose polls are left to a function."""
 
-    def __init__(self, before_poll: Callable[[float | None], float]) -> None:
-        self._inner = selectors.DefaultSelector()
-        self._before_poll = before_poll
-        self._polled_at = 0.0
+    def __init__(self, poll: Callable[[selectors.BaseSelector, float | None], list[Any]]) -> None:
+        self._inner, self._poll = selectors.DefaultSelector(), poll
 
     def select(self, timeout: float | None = None) -> list[Any]:
-        if timeout == 0 and clock.now() - self._polled_at < _POLL_EVERY:
-            return []
-        events = green.select(self._inner, self._before_poll(timeout))
-        self._polled_at = clock.now()
-        return events
+        return self._poll(self._inner, timeout)
 
     def register(self, fileobj: Any, events: int, data: Any = None) -> selectors.SelectorKey:
         return self._inner.register(fileobj, events, data)
