@@ -33,7 +33,7 @@ T = TypeVar("T")
 # From sysexits.h, which few commands use for themselves.
 EXIT_CODES: Final = {UnavailableError: 69, LockTimeoutError: 75, LockLostError: 76, ConfigError: 78}
 _SECRET = re.compile(r"(?<=://)\S+(?=@)|(?<=password=)\S+")  # click quotes a misplaced URL
-_NUMBER: Final = r"[0-9]*\.?[0-9]+"
+_NUMBER: Final = r"(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 _UNITS: Final = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
@@ -132,17 +132,14 @@ def _subcommand(function: Callable[..., int | None]) -> click.Command:
     return aiolocks.command()(command)
 
 
-def _seconds(_: click.Context, option: click.Parameter, value: float | None) -> float | None:
-    return None if value is None else arguments.seconds(value, option.opts[0])
-
-
-def _age(_: click.Context, option: click.Parameter, text: str | None) -> float | None:
-    """Read seconds, or an age as `ls` prints it."""
+def _duration(_: click.Context, option: click.Parameter, text: str | None) -> float | None:
+    """Read seconds, or a length of time as `ls` prints it."""
     if text is None:
         return None
     if not re.fullmatch(rf"(?:{_NUMBER}[dhms])+|{_NUMBER}", text):
-        raise click.BadParameter(f"{text!r} is not an age such as 90, 5m, 1h30m or 2d")
-    return sum(float(number) * _UNITS[unit] for number, unit in re.findall(rf"({_NUMBER})([dhms]?)", text))
+        raise click.BadParameter(f"{text!r} is not a length of time such as 90, 5m, 1h30m or 2d")
+    parts = re.findall(rf"({_NUMBER})([dhms]?)", text)
+    return arguments.seconds(sum(float(number) * _UNITS[unit] for number, unit in parts), option.opts[0])
 
 
 _json_option = click.option("--json", "as_json", is_flag=True, help="Print a JSON array.")
@@ -187,7 +184,10 @@ async def _named(client: Client, name: str, library: str | None) -> tuple[list[I
 @_subcommand
 @click.argument("pattern", default="*")
 @click.option(
-    "--older-than", metavar="AGE", callback=_age, help="Only what has been held this long: 90, 5m, 2h or 1d."
+    "--older-than",
+    metavar="TIME",
+    callback=_duration,
+    help="Only what has been held this long: 90, 5m or 2h.",
 )
 @_json_option
 def ls(client: Client, pattern: str, older_than: float | None, as_json: bool) -> None:
@@ -224,7 +224,7 @@ def show(client: Client, name: str, library: str | None, as_json: bool) -> None:
 
 @_subcommand
 @click.argument("pattern", default="*")
-@click.option("--interval", default=1.0, metavar="S", callback=_seconds, help="Seconds between updates.")
+@click.option("--interval", default="1", metavar="TIME", callback=_duration, help="Time between updates.")
 def top(client: Client, pattern: str, interval: float) -> None:
     """Watch the list live, most contended first. q quits."""
     from aiolocks.cli.top import watch
@@ -270,8 +270,8 @@ def release(client: Client, name: str, library: str | None, hold_id: str | None,
 @_subcommand
 @click.argument("name")
 @click.argument("command", nargs=-1, required=True, metavar="-- COMMAND...")
-@click.option("--wait", type=float, metavar="S", callback=_seconds, help="Give up after this; 0 is one try.")
-@click.option("--at-least", type=float, metavar="S", callback=_seconds, help="Keep it taken this long.")
+@click.option("--wait", metavar="TIME", callback=_duration, help="Give up after this; 0 is one try.")
+@click.option("--at-least", metavar="TIME", callback=_duration, help="Keep it taken this long: 90, 5m or 2h.")
 @click.option("--permits", type=int, metavar="N", help="Use a semaphore: let N run at once.")
 @click.option("--label", default="", metavar="TEXT", help="What `ls` and `show` say of this holder.")
 @_shared_option

@@ -100,7 +100,7 @@ async def test_ls_older_than_goes_by_the_age_that_redis_gives(client, cli):
     code, out, err = await cli("ls", "--older-than", "1h")
     assert (code, out) == (0, "") and "has been held for 1h00m" in err
     code, _, err = await cli("ls", "--older-than", "-5x")
-    assert code == 2 and "'-5x' is not an age" in err
+    assert code == 2 and "'-5x' is not a length of time" in err
 
 
 def test_names_hosts_and_tasks_are_shown_as_text():

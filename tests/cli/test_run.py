@@ -53,9 +53,11 @@ async def test_commands_exclude_each_other(connect, launch, tmp_path):
     assert (tmp_path / "count").read_text() == "3\n"
 
 
-async def test_at_least_makes_a_late_host_busy(cli):
-    words = ("run", "--wait", "0", "--at-least", "600", *shell("echo ran"))
+@pytest.mark.parametrize("time", ["600", "6e2", "9m60s"])
+async def test_at_least_makes_a_late_host_busy(cli, connect, time):
+    words = ("run", "--wait", "0", "--at-least", time, *shell("echo ran"))
     assert await cli(*words) == (0, "ran\n", "")
+    assert 570 < (await connect().lock("job").info()).holders[0].remaining <= 600
     late = await cli(*words)
     assert (late.code, late.out) == (75, "") and late.err.startswith("aiolocks: 'job' was held, by ")
 
