@@ -146,13 +146,13 @@ class Detector:
 
     def _free_own_threads(self) -> None:
         """End each blocking wait whose thread is awaited by the holder that is in its way."""
-        cases = [case for case in self._cases.values() if case.wait.thread and case.waiting()]
+        cases = [case for case in self._cases.values() if case.wait.thread_id and case.waiting()]
         others = [detector for detector in _all_detectors() if detector is not self] if cases else []
-        jobs = threads.running_jobs() if others else {}
+        parties = [party for detector in others for party in list(detector._parties)]
+        jobs = threads.running_jobs() if parties else {}
         for case in cases:
-            if (job := jobs.get(case.wait.thread)) is None:
+            if (job := jobs.get(case.wait.thread_id)) is None:
                 continue
-            parties = [party for detector in others for party in list(detector._parties)]
             nearby = (list(each.claims.values()) for each in parties if each.place == case.party.place)
             if own_threads.is_shut_out(case.wait, job.awaiter, itertools.chain.from_iterable(nearby)):
                 name = case.wait.attempt.request.name[:_LONGEST_NAME]

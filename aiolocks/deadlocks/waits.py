@@ -67,7 +67,7 @@ class Wait:
         return self._caller[0]()
 
     @property
-    def thread(self) -> int:
+    def thread_id(self) -> int:
         """The identifier of a blocking caller's thread, and otherwise 0."""
         return int(getattr(self.caller, "ident", 0))
 
