@@ -203,7 +203,6 @@ class Claim:
             and self.valid_until - now() > waiting.lease / 2
         ):
             self.sender.confirm(self, before_entry=False)
-            connection.flush()  # the caller's code runs next, and may block the loop
             self.confirmed = False
             self._enter(grant, self.valid_until)
         else:

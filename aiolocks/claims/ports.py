@@ -28,9 +28,6 @@ class Connection(Protocol):
     def grace_left(self) -> float:
         """Seconds until anyone may be granted what the server has forgotten."""
 
-    def flush(self) -> None:
-        """Write what has been sent, without waiting for the loop to turn."""
-
     def drain(self) -> None:
         """Deliver the replies that have arrived, without waiting for the loop to turn."""
 
@@ -55,7 +52,10 @@ class Sender(Protocol[ClaimT]):
         """For held claims of one bucket, each by its `renewing` policy. Ends in `claim.renewed` for each."""
 
     def confirm(self, claim: ClaimT, before_entry: bool) -> None:
-        """Raise a claim that was granted in its absence to its full term. Ends in `claim.renewed`."""
+        """Raise a claim that was granted in its absence to its full term. Ends in `claim.renewed`.
+
+        Unless its caller waits for that `before_entry`, the request is written before this returns.
+        """
 
     def amend(
         self,

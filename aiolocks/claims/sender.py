@@ -130,9 +130,11 @@ class ScriptSender:
 
     def confirm(self, claim: Claim, before_entry: bool) -> None:
         request, term = claim.request, first_term(claim) if claim.at_least else claim.policy.packed
-        command = protocol.renew(self._router.keys[request.bucket], [request.field], [claim.id], [term])
-        kind = GRANT if before_entry else RENEWAL
-        self._router.send(Renewal(request.bucket, command, kind, [claim]))
+        command = protocol.confirm(self._router.keys[request.bucket], request.field, claim.id, term)
+        if before_entry:
+            self._router.send(Renewal(request.bucket, command, GRANT, [claim]))
+        else:  # the caller's code runs next, and may block the loop
+            self._router.send(Renewal(request.bucket, command, RENEWAL, [claim]), at_once=True)
 
     def amend(
         self, claim: Claim, change: Amendment, on_answer: Callable[[float | Verdict | Exception, float], None]
@@ -153,9 +155,8 @@ class ScriptSender:
         sent.missing_proves_loss = link.wire is not None
         if acquire is not None:  # on another connection, it could overtake the acquire
             sent.elsewhere = acquire.wire, protocol.release(key, request.field, claim.id, bars=True)
-        router.send(sent)
-        if claim.epoch is not None and outcome is not None:  # it had to wait, so someone probably waits now
-            link.flush()
+        # If it had to wait, someone probably waits now.
+        router.send(sent, claim.epoch is not None and outcome is not None)
 
     def tidy(self, claim: Claim) -> None:
         self._calls.send(inspection.usage(claim.request.field), ignore)
@@ -185,9 +186,12 @@ class Renewal(Request):
 
     __slots__ = ("claims", "told")
 
-    def __init__(self, bucket: int, command: layout.Command, kind: int, claims: Sequence[Claim]) -> None:
-        super().__init__(bucket, command, kind, type(self).answered)
-        self.claims, self.told = claims, set[Claim]()
+    def __init__(
+        self, bucket: int, command: layout.Command | bytes, kind: int, claims: Sequence[Claim]
+    ) -> None:
+        Request.__init__(self, bucket, command, kind, type(self).answered)
+        self.claims = claims
+        self.told: set[Claim] = set()
 
     def preview(self, reply: Any) -> None:
         for claim, answer in zip(self.claims, protocol.read_renew(reply), strict=True):

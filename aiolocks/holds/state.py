@@ -345,7 +345,7 @@ class HoldState(Listener):
                 extras.renewed_at = 0
                 self.keep_renewed(-1)
             return None
-        self._handle = None
+        self._handle = None  # which spares `unlist` a weak reference
         self.unlist()
         return self._end(how) if self._extras is _NO_EXTRAS else self._finish(how)
 

@@ -136,11 +136,13 @@ class Link:
 
     # Sending.
 
-    def send(self, request: Request) -> None:
-        """Queue a request. Those queued in one turn of the loop share a write."""
+    def send(self, request: Request, at_once: bool = False) -> None:
+        """Queue a request. Those of one turn of the loop share a write, unless one is wanted `at_once`."""
         outbox = self._outbox
         outbox.append(request)
-        if len(outbox) == 1:
+        if at_once:
+            self.flush()
+        elif len(outbox) == 1:
             self._loop.call_soon(self.flush)
         elif self.wire is None:
             if self._last_try is None and self._outage.fails_fast(request):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
 from typing import Any, Final, Literal, NamedTuple, TypedDict, TypeVar
 
@@ -54,9 +53,7 @@ class Options(NamedTuple):
     def applied_to(self, request: R) -> R:
         """Give a new request those of these that go with each of its claims."""
         if self is not DEFAULTS and (self.label or self.max_hold < math.inf or self.patient):
-            request.demand = dataclasses.replace(
-                request.demand, label=self.label, max_hold=self.max_hold, patient=self.patient
-            )
+            request.demand = request.demand.with_options(self.patient, self.label, self.max_hold)
         return request
 
     def within(self, whole: Options) -> Options:

@@ -6,6 +6,7 @@ import enum
 from collections.abc import Callable
 from typing import Any, Final, Generic, NamedTuple, TypeVar
 
+from aiolocks.arguments import MAX_NAME_BYTES
 from aiolocks.protocol import layout
 from aiolocks.protocol.layout import Command
 
@@ -34,13 +35,16 @@ def script_prefix(script: bytes) -> Command:
     return b"EVALSHA", script, b"1"
 
 
-def packed_template(script: bytes, arguments: int) -> bytes:
-    """A format for a script's call as it is sent, which takes the length and bytes of its key and arguments.
+# Packing a call by hand costs a quarter of what packing a tuple does, so the commonest calls do. They join
+# their `packed_prefix`, then `BEFORE[len(word)]` and `word` for the key and each argument, and then `END`.
+BEFORE: Final = tuple(b"\r\n$%d\r\n" % length for length in range(MAX_NAME_BYTES + 16))
+END: Final = b"\r\n"
 
-    Filling it in costs a third of what packing a tuple does, so the two commonest calls use one.
-    """
-    prefix = b"".join(b"$%d\r\n%b\r\n" % (len(word), word) for word in (b"EVALSHA", script, b"1"))
-    return b"*%d\r\n" % (4 + arguments) + prefix + b"$%d\r\n%b\r\n" * (1 + arguments)
+
+def packed_prefix(script: bytes, arguments: int) -> bytes:
+    return b"*%d" % (4 + arguments) + b"".join(
+        BEFORE[len(word)] + word for word in (b"EVALSHA", script, b"1")
+    )
 
 
 class Call(NamedTuple, Generic[T]):

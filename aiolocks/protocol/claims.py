@@ -7,14 +7,15 @@ from collections.abc import Iterator, Sequence
 from typing import Any, Final, NamedTuple
 
 from aiolocks.protocol import layout, registry
-from aiolocks.protocol.call import Call, Effect, packed_template, script_prefix
+from aiolocks.protocol.call import BEFORE, END, Call, Effect, packed_prefix, script_prefix
 from aiolocks.protocol.layout import Command
 from aiolocks.protocol.resources import ResourceRequest
 from aiolocks.records import Holder
 
 _USUAL_SCRIPT: Final = ResourceRequest.script
-_PACKED_ACQUIRE: Final = packed_template(registry.ACQUIRE, 7)
-_PACKED_RELEASE: Final = packed_template(registry.RELEASE, 2)
+_PACKED_ACQUIRE: Final = packed_prefix(registry.ACQUIRE, 7)
+_PACKED_RELEASE: Final = packed_prefix(registry.RELEASE, 2)
+_PACKED_RENEW: Final = packed_prefix(registry.RENEW, 3)
 _RELEASE: Final = script_prefix(registry.RELEASE)
 _RENEW: Final = script_prefix(registry.RENEW)
 _REFRESH: Final = script_prefix(registry.REFRESH)
@@ -106,10 +107,11 @@ def acquire(
     field, weight, limit = request.field, request.demand.weight, request.demand.limit
     if parent is None and request.script is _USUAL_SCRIPT:
         queue_ttl = queue_ttl or (b"0" if describes else layout.NONE)
-        return _PACKED_ACQUIRE % (
-            len(key), key, len(field), field, len(claim_id), claim_id, len(term), term,
-            len(queue_ttl), queue_ttl, len(weight), weight, len(limit), limit, len(label), label,
-        )  # fmt: skip
+        return b"".join((
+            _PACKED_ACQUIRE, BEFORE[len(key)], key, BEFORE[len(field)], field,
+            BEFORE[len(claim_id)], claim_id, BEFORE[len(term)], term, BEFORE[len(queue_ttl)], queue_ttl,
+            BEFORE[len(weight)], weight, BEFORE[len(limit)], limit, BEFORE[len(label)], label, END,
+        ))  # fmt: skip
     command = (*request.script, key, field, claim_id, term, queue_ttl or b"0", weight, limit, label)
     return command if parent is None else command + parent
 
@@ -151,6 +153,14 @@ def _read_refreshed(reply: int | bytes) -> Granted | Queued | Verdict:
 def renew(key: bytes, fields: Sequence[bytes], ids: Sequence[bytes], terms: Sequence[bytes]) -> Command:
     """Hold granted claims for another term."""
     return *_RENEW, key, *_batch(fields, ids, terms)
+
+
+def confirm(key: bytes, field: bytes, claim_id: bytes, term: bytes) -> bytes:
+    """`renew` for one claim that has just been handed over."""
+    return b"".join((
+        _PACKED_RENEW, BEFORE[len(key)], key, BEFORE[len(field)], field,
+        BEFORE[len(claim_id)], claim_id, BEFORE[len(term)], term, END,
+    ))  # fmt: skip
 
 
 def read_renew(reply: list[int]) -> Sequence[int | Verdict]:
@@ -220,7 +230,18 @@ def release(
     """
     if last_token or at_least or bars:
         return _RELEASE + (key, field, claim_id, last_token, layout.micros(at_least), int(bars))
-    return _PACKED_RELEASE % (len(key), key, len(field), field, len(claim_id), claim_id)
+    return b"".join(
+        (
+            _PACKED_RELEASE,
+            BEFORE[len(key)],
+            key,
+            BEFORE[len(field)],
+            field,
+            BEFORE[len(claim_id)],
+            claim_id,
+            END,
+        )
+    )
 
 
 def read_release(reply: int) -> Released:
@@ -255,6 +276,6 @@ def read_message(message: bytes) -> Iterator[tuple[bytes, Granted | Queued | Ver
     for word in message.split():
         claim_id, _, news = word.partition(b"=")
         if news.isdigit():
-            yield claim_id, Granted(news)
+            yield claim_id, int(news)
         elif (known := _read_news(news)) is not None:
             yield claim_id, known

@@ -33,6 +33,10 @@ class Demand:
     label: str = ""
     max_hold: float = math.inf
 
+    def with_options(self, patient: bool, label: str, max_hold: float) -> Demand:
+        same = self.primitive, self.weight, self.limit, self.relayed, self.consumes_permits
+        return Demand(*same, patient, label, max_hold)
+
 
 class ResourceRequest:
     """A demand on one named resource."""

@@ -74,11 +74,11 @@ class Router:
         self._first.inbox.channels = {self.channels(self.keys[0], sharded=False)[:2]}
         self.links = [self._first] * layout.BUCKETS
 
-    def send(self, request: Request) -> None:
+    def send(self, request: Request, at_once: bool = False) -> None:
         request.born = self.clock
         if self._used_at != self.clock and not marks.is_sweep(request.command):
             self._note_use()
-        self.links[request.bucket].send(request)
+        self.links[request.bucket].send(request, at_once)
 
     def link_to(self, bucket: int) -> Link:
         """The way to a bucket or a slot. Ask for a slot's before sending anything there."""

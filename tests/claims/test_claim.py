@@ -61,9 +61,6 @@ class World(Listener):
     def problem(self, request):
         return None
 
-    def flush(self):
-        self.sent.append("flush")
-
     def drain(self):
         pass
 
@@ -190,7 +187,7 @@ def test_a_waiting_claim_is_refreshed_one_request_at_a_time(world):
 def test_a_caller_that_can_be_stopped_enters_on_the_message(world):
     claim = world.waiting_claim(stoppable=True)
     claim.hear(Granted(7))
-    assert outcome(world, claim) == (State.HELD, ["confirm", "flush"], ["granted"])
+    assert outcome(world, claim) == (State.HELD, ["confirm"], ["granted"])
     assert claim.valid_until < world.time + 3
     claim.renewed(7, world.time, False)
     assert claim.confirmed and claim.valid_until > world.time + 29
@@ -200,7 +197,7 @@ def test_a_caller_that_can_be_stopped_enters_on_the_message(world):
 def test_a_fixed_lease_that_entered_on_the_message_runs_its_term_from_then(world, first_try):
     claim = world.waiting_claim(stoppable=True, lease=10)
     claim.hear(Granted(7))
-    assert outcome(world, claim) == (State.HELD, ["confirm", "flush"], ["granted"])
+    assert outcome(world, claim) == (State.HELD, ["confirm"], ["granted"])
     if first_try:
         claim.renewed(first_try, world.time, False)
         assert world.examine(claim) and claim.renewing.lease == 10

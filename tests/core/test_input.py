@@ -176,3 +176,15 @@ async def test_every_error_is_a_lock_error_with_a_name_and_pickles(connect, basi
         copy = pickle.loads(pickle.dumps(error))
         assert isinstance(copy, aiolocks.LockError)
         assert (type(copy), str(copy), vars(copy)) == (type(error), str(error), vars(error))
+
+
+async def test_the_longest_namespace_name_and_label_work_together(connect, namespace):
+    client, label = connect(namespace=namespace.ljust(4096, "n")), "é" * 512
+    lock = client.fair_lock("x" * 4096, label=label)
+
+    async def hold_it():
+        async with lock:
+            return (await lock.info()).holders[0].label
+
+    tasks = [asyncio.create_task(hold_it(), name="\U0001f512" * 100) for _ in range(2)]
+    assert await asyncio.gather(*tasks) == [label, label]

@@ -13,7 +13,7 @@ from .bucket import NAMES, source
 
 # The offset is a field of every bucket, because a script may touch no other key.
 SHIFTED = "(function(t) return {t[1] - (call('HGET', KEYS[1], '!') or 0), t[2]} end)(redis.call('TIME'))"
-PACKED = {"ACQUIRE": 7, "RELEASE": 2}
+PACKED = {"ACQUIRE": 7, "RELEASE": 2, "RENEW": 3}
 
 
 @pytest.fixture
@@ -25,7 +25,7 @@ def step_back(monkeypatch, server, namespace):
         monkeypatch.setitem(registry.SOURCES, sha, text)
         monkeypatch.setattr(registry, name, sha)
         if name in PACKED:
-            monkeypatch.setattr(claims, f"_PACKED_{name}", call.packed_template(sha, PACKED[name]))
+            monkeypatch.setattr(claims, f"_PACKED_{name}", call.packed_prefix(sha, PACKED[name]))
         if hasattr(claims, f"_{name}"):
             monkeypatch.setattr(claims, f"_{name}", call.script_prefix(sha))
     monkeypatch.setattr(ResourceRequest, "script", call.script_prefix(registry.ACQUIRE))

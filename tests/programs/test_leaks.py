@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import gc
+import weakref
 
 import pytest
 
@@ -111,3 +112,15 @@ async def test_brief_clients_sweep_up_after_each_other(server, namespace):
         await soon(asyncio.gather(*map(cron_job, range(first, first + 4)), return_exceptions=True), 30)
     left = [field for field in stored(server, namespace) if field.startswith(b"L")]
     assert 0 < len(left) < 150
+
+
+async def test_a_hold_that_has_ended_is_freed_without_a_collection(connect):
+    lock = connect().lock("a")
+    gc.disable()
+    try:
+        async with lock as hold:
+            reference = weakref.ref(hold)
+        del hold
+        assert reference() is None
+    finally:
+        gc.enable()

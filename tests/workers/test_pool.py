@@ -25,6 +25,7 @@ async def test_no_item_has_two_holders_and_its_tokens_rise(connect, backend):
 
     assert sum(counts.values()) == 72
     assert all(each == sorted(set(each)) for each in tokens.values())
+    assert {type(token) for each in tokens.values() for token in each} == {int}
 
 
 async def test_an_item_that_only_one_list_has_is_free_for_it(connect, basic_backend):
