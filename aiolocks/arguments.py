@@ -52,7 +52,7 @@ def seconds(value: object, what: str) -> float:
     """Read a duration of zero or more."""
     if isinstance(value, timedelta):
         value = value.total_seconds()
-    if isinstance(value, bool) or not isinstance(value, int | float):
+    if isinstance(value, bool) or not isinstance(value, (int, float)):
         raise TypeError(f"{what} must be a number of seconds or a timedelta, not {type(value).__name__}")
     if not 0 <= value <= MAX_SECONDS:
         raise ValueError(f"{what} must be between 0 seconds and 10 years, not {value!r}")

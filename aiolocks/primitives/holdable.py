@@ -77,9 +77,13 @@ class Holdable:
 
 def ancestors_holds(session: Session, subject: Hashable, owner: Owner) -> list[HoldState]:
     """The holds of a subject that the tasks which started the caller had when they did."""
-    ancestors = [who for mark in marks.present() if (who := mark[0]()) is not None and who is not owner]
-    holds = [hold for ancestor in ancestors for hold in session.table.holds_of((subject, ancestor))]
-    return [hold for hold in holds if hold.reason is None and marks.descends_from(hold.acquirer, hold.serial)]
+    return [
+        hold
+        for mark in marks.present()
+        if (ancestor := mark[0]()) is not None and ancestor is not owner
+        for hold in session.table.holds_of((subject, ancestor))
+        if hold.reason is None and marks.descends_from(hold.acquirer, hold.serial)
+    ]
 
 
 def warn_if_stuck(attempt: Attempt, owner: Owner, ancestors_hold: HoldState) -> None:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from typing import Any, Final, Literal, NamedTuple, TypedDict, TypeVar
+from dataclasses import dataclass, replace
+from typing import Any, Final, Literal, TypedDict, TypeVar
 
 from aiolocks import arguments
 from aiolocks.arguments import UNSET, Duration, Unset
@@ -37,8 +38,9 @@ class LockOptions(HoldOptions, total=False):
     at_least: Duration | None  # it stays taken this long, whatever becomes of its holder
 
 
-class Options(NamedTuple):
-    """Those keywords, checked."""
+@dataclass(slots=True)  # not frozen, which would treble the cost of making one
+class Options:
+    """Those keywords, checked. It may be shared, so it is never changed."""
 
     wait: float | None | Unset = UNSET
     lease: Term = UNSET
@@ -50,15 +52,21 @@ class Options(NamedTuple):
     max_hold: float = math.inf
     patient: bool = False  # a long wait is normal, as for a candidate for leader
 
+    @property
+    def go_with_claims(self) -> bool:
+        """Whether any of these must go with each claim, even that of a composite's member."""
+        return bool(self.label) or self.max_hold < math.inf or self.patient
+
     def applied_to(self, request: R) -> R:
         """Give a new request those of these that go with each of its claims."""
-        if self is not DEFAULTS and (self.label or self.max_hold < math.inf or self.patient):
+        if self is not DEFAULTS and self.go_with_claims:
             request.demand = request.demand.with_options(self.patient, self.label, self.max_hold)
         return request
 
     def within(self, whole: Options) -> Options:
         """A member's options, in a composite that has the options `whole`."""
-        return self._replace(
+        return replace(
+            self,
             label=whole.label or self.label,
             max_hold=min(whole.max_hold, self.max_hold),
             patient=whole.patient or self.patient,

@@ -7,6 +7,7 @@ thread. A block polls `hold.lost`, as a thread would, and on a loss stops its ta
 import asyncio
 import contextvars
 import copy
+import dataclasses
 import functools
 import queue
 import threading
@@ -114,7 +115,7 @@ class Adapter:
             return self._face
         face = copy.copy(self._face)
         face._holdable = copy.copy(holdable)
-        face._holdable.options = holdable.options._replace(owner=owners.named(thread_of(task)))
+        face._holdable.options = dataclasses.replace(holdable.options, owner=owners.named(thread_of(task)))
         return face
 
     def __getattr__(self, name):

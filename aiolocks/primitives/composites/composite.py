@@ -18,7 +18,7 @@ from aiolocks.holds.state import HoldState
 from aiolocks.primitives.guard import holdable_of
 from aiolocks.primitives.lock import Lock
 from aiolocks.primitives.lockable import Lockable
-from aiolocks.primitives.options import DEFAULTS, Options, Term
+from aiolocks.primitives.options import Options, Term
 from aiolocks.sessions import Sessions
 
 M = TypeVar("M", bound=Lockable)
@@ -68,7 +68,7 @@ class Composite(Lockable, Generic[M]):
     __slots__ = ("members",)
 
     def __init__(self, primitive: str, members: Sequence[M], options: Options) -> None:
-        if DEFAULTS.within(options) != DEFAULTS:  # it has something to pass down
+        if options.go_with_claims:
             members = [member.with_options(member.options.within(options)) for member in members]
         self.members = members
         names = list(dict.fromkeys(member.name for member in members))
