@@ -481,5 +481,5 @@ class HoldState(Listener):
         self._announce()
 
     def lost_error(self) -> LockLostError:
-        reason = self.reason or "its lease ran out"
+        reason = self.reason or "its lease ran out, or its event loop is blocked and cannot tell"
         return LockLostError(f"The hold on {self.name!r} was lost: {reason}", self.name, reason)
