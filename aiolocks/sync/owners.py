@@ -4,8 +4,7 @@ A thread will not do as the owner, since a pool gives one thread to one request 
 may still hold a lock when its thread moves on. So the owner is a `Work`: a thread, together with the marks
 that its acquisitions left in the caller's context (see `holds/marks.py`). Frameworks run each job in a copy
 of a context, so a later job on the same thread lacks an earlier one's marks, and is another owner. A bare
-executor copies no context, so there each job is a work of its own. A later job may release by name what an
-earlier one on its thread took, but never re-enters it.
+executor copies no context, so there each job is a work of its own, and the work ends with the job.
 
 A context goes on with the same work for as long as it has the mark of that work's latest acquisition.
 Otherwise it begins a new one, and can still re-enter and release what it does have the marks of.
@@ -100,7 +99,7 @@ class Work:
         self._anchor = weakref.ref(anchor)
 
     def done(self) -> bool:
-        return self._anchor() is None or self.thread.done()
+        return self._anchor() is None or (self.job is not None and self.job() is None) or self.thread.done()
 
     def get_name(self) -> str:
         return self.thread.get_name()
@@ -113,11 +112,10 @@ def _has_nothing_to_pass_on(acquirer: Owner) -> bool:
 class Caller:
     """One call on a holdable. It is made in the calling thread, and used in the loop."""
 
-    __slots__ = ("_holdable", "_in_generator", "_job", "_releases", "_work", "thread")
+    __slots__ = ("_holdable", "_in_generator", "_job", "_work", "thread")
 
-    def __init__(self, holdable: Holdable, acquires: bool = False, releases: bool = False) -> None:
-        self._holdable, self._releases = holdable, releases
-        frame = sys._getframe(1)
+    def __init__(self, holdable: Holdable, acquires: bool = False) -> None:
+        self._holdable, frame = holdable, sys._getframe(1)
         self._job = None if (job := threads.job_sharing_a_context(frame)) is None else weakref.ref(job)
         self.thread = calling_thread()
         self._work = self._leave_mark() if acquires else None
@@ -148,7 +146,7 @@ class Caller:
         if isinstance(given, NamedThread):
             return next((each for each in given.works if self._has_a_part(each, False)), given)
         for each in self._works_in_context():
-            if (self._releases or each.job is self._job) and self._has_a_part(each, needs_mark=True):
+            if each.job is self._job and self._has_a_part(each, needs_mark=True):
                 return each
         return self.thread if work is None or self._has_a_part(self.thread, False) else work
 

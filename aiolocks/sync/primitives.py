@@ -76,13 +76,13 @@ class HoldableProxy(BlockingProxy[Any], Guard[Hold], Generic[H]):
         return obtain
 
     def _release(self, find: Callable[[Owner], HoldState | None]) -> None:
-        caller = Caller(self._holdable, releases=True)
+        caller = Caller(self._holdable)
 
         def release() -> Coroutine[Any, Any, None]:
             if (state := find(caller.owner())) is None:
                 raise NotOwnerError(
-                    f"{self.name!r} was not acquired by this thread, in this context. Where a framework "
-                    "moves work between threads, use `with`, or keep the Hold and call hold.release()",
+                    f"{self.name!r} was not acquired by this thread, in this context or job. Where work "
+                    "moves between threads or jobs, use `with`, or keep the Hold and call hold.release()",
                     self.name,
                 )
             return state.release()

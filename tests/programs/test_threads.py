@@ -284,11 +284,40 @@ def test_a_later_request_on_the_same_thread_does_not_enter_an_earlier_ones_hold(
 def test_a_later_job_of_a_bare_executor_does_not_enter_an_earlier_ones_hold(blocking):
     lock = blocking().lock("a")
     with ThreadPoolExecutor(1) as pool:
-        assert pool.submit(lambda: lock.try_lock() and lock.try_lock()).result() is True
+        hold = pool.submit(lambda: lock.try_lock() and lock.acquire()).result()
         assert pool.submit(lambda: (lock.try_lock(), lock.owned())).result() == (False, False)
-        for _ in range(2):
+    assert hold.count == 2
+
+
+@pytest.mark.parametrize("kind", ["lock", "semaphore", "multi_lock"])
+def test_nor_does_it_release_that(blocking, kind):
+    client = blocking()
+    lock = client.semaphore("a", 1) if kind == "semaphore" else client.lock("a")
+    lock = sync.MultiLock(lock, client.lock("b")) if kind == "multi_lock" else lock
+    with ThreadPoolExecutor(1) as pool, pool.submit(lock.acquire).result():
+        with pytest.raises(NotOwnerError):
             pool.submit(lock.release).result()
+        assert lock.try_acquire() is None
+
+
+def test_jobs_share_a_hold_if_its_owner_is_their_thread(blocking):
+    with ThreadPoolExecutor(1) as pool:
+        lock = blocking(watchdog_lease=1.5).lock("a", owner=pool.submit(threading.current_thread).result())
+        assert pool.submit(lock.try_lock).result()
+        assert not blocking().lock("a").try_lock(2.5)
+        pool.submit(lock.release).result()
     assert not lock.locked()
+
+
+def test_a_hold_that_outlives_its_job_is_renewed_only_while_somebody_has_it(blocking):
+    client, rival = blocking(watchdog_lease=1.5), blocking()
+    with ThreadPoolExecutor(1) as pool:
+        kept = pool.submit(client.lock("kept").acquire).result()
+        assert pool.submit(client.lock("dropped").try_lock).result()
+
+        assert rival.lock("dropped").try_lock(5)
+        assert not rival.lock("kept").try_lock(1)
+        kept.release()
 
 
 def test_a_later_request_does_not_release_an_earlier_ones_permit(blocking, as_request):
