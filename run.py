@@ -1,4 +1,4 @@
-"""Run an example or the tests, with nothing installed but Python 3.11 or later.
+"""Run an example or the tests, with nothing installed but Python 3.15 or later.
 
     python run.py example [NAME [ARGUMENT...]]    examples/NAME.py; flash_sale unless named
     python run.py test [PYTEST ARGUMENT...]
@@ -36,7 +36,7 @@ def install(extra):
     if PYTHON.exists() and stamp.exists():
         return
     print(f"Installing aiolocks[{extra}] in {VENV}", file=sys.stderr, flush=True)
-    if not (PYTHON.exists() and any(PYTHON.parent.glob("pip*"))):
+    if not (PYTHON.exists() and any(PYTHON.parent.glob("pip{}.{}*".format(*sys.version_info)))):
         run(sys.executable, "-m", "venv", "--clear", VENV)
     run(PYTHON, "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "-e", f".[{extra}]")
     stamp.touch()
@@ -62,8 +62,8 @@ def test(*arguments):
 
 
 if __name__ == "__main__":
-    if sys.version_info < (3, 11):  # noqa: UP036
-        sys.exit(f"aiolocks needs Python 3.11 or later, and this is {sys.version.split()[0]}")
+    if sys.version_info < (3, 15):  # noqa: UP036
+        sys.exit(f"aiolocks needs Python 3.15 or later, and this is {sys.version.split()[0]}")
     action = {"example": example, "test": test}.get("".join(sys.argv[1:2]))
     if action is None:
         print(__doc__, file=sys.stderr)

@@ -1,12 +1,10 @@
 """Checks of users' arguments, made before anything is sent."""
 
-from __future__ import annotations
-
 import enum
 from datetime import timedelta
 from typing import Final
 
-Duration = float | timedelta
+type Duration = float | timedelta
 
 MAX_NAME_BYTES: Final = 4096
 MAX_LABEL_BYTES: Final = 1024

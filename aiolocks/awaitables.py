@@ -1,32 +1,19 @@
 """Public methods that are awaited, but must do something when they are called.
 
-One may need to note which task called it, since `wait_for` and `gather` await it in another. Or it may
+One may need to note which task called it, since `gather` and `shield` await it in another. Or it may
 return a bool, which a forgotten `await` would turn into "yes".
 """
 
-from __future__ import annotations
-
-import asyncio
 import functools
 import inspect
-import sys
 from collections.abc import Callable, Coroutine, Generator
-from typing import Any, NoReturn, ParamSpec, TypeVar
+from typing import Any, NoReturn
 
-P = ParamSpec("P")
-T = TypeVar("T")
-F = TypeVar("F", bound=Callable[..., Any])
-
-
-def awaited(function: F) -> F:
-    """Declare that a plain function returns a coroutine, so that mocks of it are awaitable too."""
-    if sys.version_info >= (3, 12):
-        return inspect.markcoroutinefunction(function)
-    vars(function)["_is_coroutine"] = vars(asyncio.coroutines)["_is_coroutine"]
-    return function
+# Declares that a plain function returns a coroutine, so that mocks of it are awaitable too.
+awaited = inspect.markcoroutinefunction
 
 
-class Answer(Coroutine[Any, Any, T]):
+class Answer[T](Coroutine[Any, Any, T]):
     """A coroutine that raises when tested for truth: a forgotten `await` would otherwise read as "yes"."""
 
     __slots__ = ("_coroutine",)
@@ -51,7 +38,7 @@ class Answer(Coroutine[Any, Any, T]):
         raise TypeError("This call has not been made yet: put `await` before it")
 
 
-def answer(function: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, Coroutine[Any, Any, T]]:
+def answer[**P, T](function: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, Coroutine[Any, Any, T]]:
     """Have an `async def` return an `Answer`."""
 
     @awaited

@@ -1,10 +1,8 @@
 """Sends the calls that `protocol` builds, and hands back their decoded answers."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from aiolocks.errors import LockError
 from aiolocks.link.request import READ, WRITE, Request
@@ -15,8 +13,6 @@ from aiolocks.sweeper import Sweeper
 from aiolocks.tasks import resolve
 from aiolocks.topology.router import Router
 
-T = TypeVar("T")
-
 
 class Calls:
     """Everything that a client asks of Redis, other than the steps of its own claims."""
@@ -25,7 +21,7 @@ class Calls:
         self._router, self._sweeper, self._new_id = router, sweeper, new_id
         self._loop = asyncio.get_running_loop()
 
-    def send(self, call: Call[T], on_answer: Callable[[T | Exception, float], object]) -> None:
+    def send[T](self, call: Call[T], on_answer: Callable[[T | Exception, float], object]) -> None:
         """Run a call to its end. `on_answer` gets the answer or the error, and when it was last sent."""
         bucket = layout.bucket_of(call.field)
         request_id = self._new_id() if call.effect is Effect.WRITES_ONCE else None
@@ -46,7 +42,7 @@ class Calls:
         command = call.command(self._router.keys[bucket], request_id)
         self._router.send(Request(bucket, command, READ if call.effect is Effect.READS else WRITE, answered))
 
-    async def run(self, call: Call[T]) -> T:
+    async def run[T](self, call: Call[T]) -> T:
         """Give a call's answer, or raise its error. Cancelling the caller does not stop the call."""
         future: asyncio.Future[T | Exception] = self._loop.create_future()
         self.send(call, lambda answer, _: resolve(future, answer))
@@ -60,7 +56,7 @@ class Calls:
         return _unless_error(await future)
 
 
-def _unless_error(answer: T | Exception) -> T:
+def _unless_error[T](answer: T | Exception) -> T:
     if isinstance(answer, Exception):
         raise answer
     return answer

@@ -1,7 +1,5 @@
 """The way in: a client, and the primitives that it makes."""
 
-from __future__ import annotations
-
 import dataclasses
 import inspect
 import os
@@ -9,7 +7,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Itera
 from datetime import timedelta
 from functools import partial
 from types import TracebackType
-from typing import Any, Literal, NoReturn, ParamSpec, Self, TypedDict, TypeVar, Unpack, overload
+from typing import Any, Literal, NoReturn, Self, TypedDict, Unpack, overload
 
 from aiolocks.arguments import Duration
 from aiolocks.awaitables import awaited
@@ -38,9 +36,6 @@ from aiolocks.protocol.foreign import Format
 from aiolocks.records import Event, Info
 from aiolocks.sessions import Sessions
 from aiolocks.tasks import calling_task
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 
 class ClientOptions(TypedDict, total=False):
@@ -401,16 +396,16 @@ class Client:
         return guard.acquire(Adoption(self._sessions, ticket, options), guard.mark_caller(owner), 0, lease)
 
     @overload
-    def with_lock(
+    def with_lock[**P, T](
         self, name: naming.Name, *, on_busy: Literal["raise"] = "raise", **options: Unpack[LockOptions]
     ) -> Callable[[Callable[P, Awaitable[T]]], Callable[P, Coroutine[Any, Any, T]]]: ...
 
     @overload
-    def with_lock(
+    def with_lock[**P, T](
         self, name: naming.Name, *, on_busy: naming.OnBusy, **options: Unpack[LockOptions]
     ) -> Callable[[Callable[P, Awaitable[T]]], Callable[P, Coroutine[Any, Any, T | None]]]: ...
 
-    def with_lock(
+    def with_lock[**P, T](
         self, name: naming.Name, *, on_busy: naming.OnBusy = "raise", **options: Unpack[LockOptions]
     ) -> Callable[[Callable[P, Awaitable[T]]], Callable[P, Coroutine[Any, Any, T | None]]]:
         """Decorate an `async def` to run under a lock.
@@ -433,7 +428,7 @@ class Client:
         skips = naming.skips(on_busy, read_options(options).block_wait())
         return lambda function: naming.guard(function, name, partial(self.lock, **options), skips)
 
-    async def lead(
+    async def lead[**P, T](
         self, lock: str | Lock, run: Callable[P, Awaitable[T]], /, *args: P.args, **kwargs: P.kwargs
     ) -> T:
         """Run `run(...)` on one host at a time, and end as it ends.

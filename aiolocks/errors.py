@@ -1,7 +1,5 @@
 """Everything aiolocks raises, bad arguments aside."""
 
-from __future__ import annotations
-
 from typing import Any, Self
 
 from aiolocks.records import Holder

@@ -1,7 +1,5 @@
 """Tells the user's `on_event` hook, which can never affect a lock."""
 
-from __future__ import annotations
-
 import enum
 import logging
 from collections.abc import Callable
@@ -12,7 +10,7 @@ from aiolocks.records import Event, EventKind
 
 log = logging.getLogger("aiolocks")
 
-Hook = Callable[[Event], object] | None
+type Hook = Callable[[Event], object] | None
 
 
 def report(

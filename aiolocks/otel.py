@@ -1,7 +1,5 @@
 """OpenTelemetry spans and metrics: `aiolocks.Client(url, on_event=aiolocks.otel.Telemetry())`."""
 
-from __future__ import annotations
-
 import os
 import time
 import weakref
@@ -113,7 +111,7 @@ def _exportable(text: str) -> str:
     return text.encode("utf-8", "backslashreplace").decode()
 
 
-Labels = tuple[tuple[str, str], ...]
+type Labels = tuple[tuple[str, str], ...]
 
 
 class _Gauges:

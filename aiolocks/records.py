@@ -1,7 +1,5 @@
 """The frozen records that aiolocks hands to its users."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Literal
 

@@ -8,8 +8,6 @@ still in use after a few seconds is never released under its user. If that user 
 end can be seen, the session stays behind to renew the hold until then. Otherwise it is left to lapse.
 """
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import copy
@@ -54,7 +52,7 @@ MOST_QUEUED = 5000  # waiting claims in Redis; beyond that, one for each name
 _HOLDERS_GET = 3.0  # seconds to let go, when closing
 _RELEASES_GET = 2.0  # seconds to be answered, after that
 
-IsCloser = Callable[[Owner], bool]
+type IsCloser = Callable[[Owner], bool]
 
 
 class Session:

@@ -1,7 +1,5 @@
 """Gives a client a session for each event loop that uses it, and fresh ones after a fork."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import contextvars

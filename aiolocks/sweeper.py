@@ -1,7 +1,5 @@
 """Deletes what nobody else will: the claims of dead clients, and receipts that have served."""
 
-from __future__ import annotations
-
 import random
 from collections import defaultdict
 from typing import Any

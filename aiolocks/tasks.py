@@ -3,12 +3,10 @@
 import asyncio
 import contextvars
 from collections.abc import Coroutine
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 
-def spawn(coroutine: Coroutine[Any, Any, T], name: str) -> asyncio.Task[T]:
+def spawn[T](coroutine: Coroutine[Any, Any, T], name: str) -> asyncio.Task[T]:
     """Start a background task: never eagerly, and without the context of whoever happened to cause it."""
     return asyncio.Task(coroutine, name=f"aiolocks {name}", context=contextvars.Context())
 
@@ -17,7 +15,7 @@ def ignore(*_: object) -> None:
     """A callback for outcomes that nobody needs."""
 
 
-def resolve(future: asyncio.Future[T], result: T) -> None:
+def resolve[T](future: asyncio.Future[T], result: T) -> None:
     """Set a future's result, unless whoever waited for it has been cancelled."""
     if not future.done():
         future.set_result(result)

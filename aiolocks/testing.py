@@ -4,8 +4,6 @@ All are plain calls, for asynchronous and blocking clients alike, and may be mad
 `lose` and `outage`, work on `memory://` alone.
 """
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import contextvars

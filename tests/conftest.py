@@ -24,7 +24,7 @@ LOUD_SKIPS = {
     ),
     NO_JAVA: (
         "NO JAVA",
-        "Install a JDK (11 or later) and Maven, which fetches Redisson. -rs shows the reason.",
+        "Install Java 25 and Maven 3.10, which fetches Redisson. -rs shows the reason.",
     ),
 }
 

@@ -31,6 +31,8 @@ def annotated(kind):
 
 
 def our_classes(hint):
+    if isinstance(hint, typing.TypeAliasType):
+        hint = hint.__value__
     for part in hint if isinstance(hint, list) else typing.get_args(hint):
         yield from our_classes(part)
     kind = typing.get_origin(hint) or hint

@@ -5,8 +5,6 @@ the caller gets in, it makes another. When `wait` runs out it withdraws its clai
 without queueing, which tells a busy resource from an unreachable server, and finds out who has it.
 """
 
-from __future__ import annotations
-
 import asyncio
 import copy
 import math

@@ -4,8 +4,6 @@ A line is first reported when it has stood for a second, so brief contention cos
 is reported when its length has changed, and each second, since a report soon lapses.
 """
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass

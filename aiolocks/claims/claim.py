@@ -30,8 +30,6 @@ hangs.
 Only this module writes a claim's fields.
 """
 
-from __future__ import annotations
-
 import enum
 import math
 from collections.abc import Collection, Sequence

@@ -5,8 +5,6 @@ taken tries again, for its full term, when a release is announced, when the hold
 poll, since some holders announce nothing. It has one try in flight at a time.
 """
 
-from __future__ import annotations
-
 import asyncio
 import math
 from collections.abc import Callable, Sequence

@@ -4,12 +4,10 @@ Such a lock has no queue. So the waiters for one side of one lock form a room he
 lock's releases. Only the first in a room tries when one is announced, and only it polls quickly.
 """
 
-from __future__ import annotations
-
 import asyncio
 import math
 from collections.abc import Callable
-from typing import Final, Generic, TypeVar
+from typing import Final
 
 from aiolocks import clock
 from aiolocks.claims.claim import Claim
@@ -17,12 +15,10 @@ from aiolocks.clock import now
 from aiolocks.link.inbox import Inbox
 from aiolocks.protocol.foreign import ForeignRequest
 
-T = TypeVar("T")
-
 _LINGER: Final = 1.0  # seconds for which an empty room goes on listening, since more waiters tend to come
 
 
-class Room(Generic[T]):
+class Room[T]:
     """Waiting claims, oldest first, each with its latest try. `wake` is given the try to repeat."""
 
     def __init__(self, channels: list[bytes], wake: Callable[[T], None]) -> None:
@@ -54,7 +50,7 @@ class Room(Generic[T]):
             self._inbox = inbox
 
 
-class Rooms(Generic[T]):
+class Rooms[T]:
     """Opens a room for its first waiter, and closes it a little after its last has left."""
 
     def __init__(self, wake: Callable[[T], None]) -> None:

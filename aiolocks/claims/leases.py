@@ -4,8 +4,6 @@ A client trusts only its own clock. When Redis confirms a request for some term,
 term from the moment it *sent* the request, and keeps a margin.
 """
 
-from __future__ import annotations
-
 import math
 from functools import lru_cache
 from typing import Final

@@ -1,7 +1,5 @@
 """Lines up one client's callers, so that not all of them need a claim in Redis."""
 
-from __future__ import annotations
-
 import copy
 from collections import OrderedDict
 from typing import Final

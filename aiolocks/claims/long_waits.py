@@ -1,7 +1,5 @@
 """Logs who is in the way, once for each caller that has waited a minute for one holder."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Callable
 from functools import partial
@@ -17,7 +15,7 @@ log = logging.getLogger("aiolocks")
 
 LONG: Final = 60.0  # seconds
 
-Inspect = Callable[[ResourceRequest, Callable[[Info | Exception, float], None]], None]
+type Inspect = Callable[[ResourceRequest, Callable[[Info | Exception, float], None]], None]
 
 
 class LongWaits:

@@ -1,20 +1,16 @@
 """All that a claim knows of the world: who sends for it, who wakes it, and who listens to it."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from aiolocks.claims.leases import LeasePolicy
 from aiolocks.protocol.claims import Amendment, Busy, Parent, Verdict
 from aiolocks.protocol.resources import ResourceRequest
 from aiolocks.records import Info
 
-ClaimT = TypeVar("ClaimT", contravariant=True)
-
 # How a change to a claim went: True, False if the claim turned out to be gone, or the error.
-Outcome = asyncio.Future[Any]
+type Outcome = asyncio.Future[Any]
 
 
 class Connection(Protocol):
@@ -32,7 +28,7 @@ class Connection(Protocol):
         """Deliver the replies that have arrived, without waiting for the loop to turn."""
 
 
-class Sender(Protocol[ClaimT]):
+class Sender[ClaimT](Protocol):
     """Says a claim's steps to Redis in one stored format, and gives the answers back to the claim."""
 
     def connection(self, request: ResourceRequest) -> Connection: ...
@@ -74,7 +70,7 @@ class Sender(Protocol[ClaimT]):
         """Read who holds a resource and who waits for it."""
 
 
-class Scheduler(Protocol[ClaimT]):
+class Scheduler[ClaimT](Protocol):
     """Knows every live claim, and calls `claim.examine` when one asks for it."""
 
     renewed: LeasePolicy  # of a hold that lasts until it is released

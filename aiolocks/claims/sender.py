@@ -1,7 +1,5 @@
 """Sends the steps of claims that are stored in our own format."""
 
-from __future__ import annotations
-
 import copy
 import logging
 import math

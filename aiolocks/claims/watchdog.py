@@ -9,8 +9,6 @@ Slots come due in a timer's callback, not in a task, so that after a stall of th
 before its own code runs again.
 """
 
-from __future__ import annotations
-
 import asyncio
 import contextvars
 import heapq
@@ -23,7 +21,7 @@ from aiolocks.claims.leases import QUEUE_TTL, LeasePolicy
 from aiolocks.claims.ports import Connection
 from aiolocks.clock import Timer, call_later, now
 
-Slot = dict[Claim, None]
+type Slot = dict[Claim, None]
 
 _PER_TURN = 1000  # claims examined in one turn of the loop
 _PER_SCRIPT = 100

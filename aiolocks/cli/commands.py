@@ -1,7 +1,5 @@
 """The subcommands, their options and their exit codes."""
 
-from __future__ import annotations
-
 import asyncio
 import dataclasses
 import functools
@@ -14,7 +12,7 @@ import re
 import signal
 import sys
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, Final, TypeVar, Unpack
+from typing import Any, Final, Unpack
 
 import click
 from click.core import ParameterSource
@@ -27,8 +25,6 @@ from aiolocks.primitives import queries
 from aiolocks.primitives.lock import Lock
 from aiolocks.primitives.options import LockOptions
 from aiolocks.records import Info
-
-T = TypeVar("T")
 
 # From sysexits.h, which few commands use for themselves.
 EXIT_CODES: Final = {UnavailableError: 69, LockTimeoutError: 75, LockLostError: 76, ConfigError: 78}
@@ -57,7 +53,7 @@ def dispatch(words: Sequence[str]) -> int:
     return code
 
 
-def _complete(work: Awaitable[T]) -> T:
+def _complete[T](work: Awaitable[T]) -> T:
     """Await `work` in a new event loop. A signal to stop cancels it, so that it can clean up."""
 
     async def stoppable() -> T:
@@ -78,7 +74,7 @@ def _complete(work: Awaitable[T]) -> T:
     return asyncio.run(stoppable())
 
 
-def _connected(client: Client, work: Callable[..., Awaitable[T]], *values: Any) -> T:
+def _connected[T](client: Client, work: Callable[..., Awaitable[T]], *values: Any) -> T:
     async def session() -> T:
         async with client:
             return await work(client, *values)

@@ -5,8 +5,6 @@ then goes through the steps of the client's handshake one by one, so that a fail
 the next.
 """
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import dataclasses
@@ -28,8 +26,8 @@ from aiolocks.topology.replicated import Replicated
 from aiolocks.topology.sentinel import Sentinels
 from aiolocks.topology.survey import survey
 
-Level = Literal["ok", "warn", "fail"]
-Verdict = tuple[Level, str]
+type Level = Literal["ok", "warn", "fail"]
+type Verdict = tuple[Level, str]
 
 _TIMEOUT: Final = 4.0
 _MAY_BE_ABSENT: Final = ("wait", "asking")  # `_wait` judges WAIT; a cluster without ASKING never needs it

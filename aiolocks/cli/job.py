@@ -1,7 +1,5 @@
 """A command's process group, kept within the life of a hold. POSIX only."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import ctypes

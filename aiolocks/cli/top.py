@@ -1,7 +1,5 @@
 """The live list."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import os

@@ -1,7 +1,5 @@
 """Records as text for a terminal. Everything that came from Redis passes through `printable`."""
 
-from __future__ import annotations
-
 import math
 import sys
 from collections.abc import Mapping, Sequence
@@ -29,7 +27,7 @@ _VALUES: Final = {
 }  # fmt: skip
 _COLOURS: Final = {"ok": "green", "warn": "yellow", "fail": "bold red"}
 
-Waits = Mapping[str, Sequence[str]]  # by a holder's id, the locks that it is waiting for
+type Waits = Mapping[str, Sequence[str]]  # by a holder's id, the locks that it is waiting for
 
 
 def printable(text: str) -> str:

@@ -1,7 +1,5 @@
 """Everything a client is told: where its servers are, and its settings."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass, replace

@@ -4,8 +4,6 @@ Numbers and booleans are read as text, so a password of `0123` or `no` stays wha
 tag becomes the key "class", as in Redisson's JSON. Nothing is constructed, and no alias is expanded.
 """
 
-from __future__ import annotations
-
 import json
 import os
 import re
@@ -40,7 +38,7 @@ def parse(text: str, is_json: bool) -> object:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         problem = f"line {line} is not valid YAML: {_cause(str(error.problem), text)}"
-    except (yaml.YAMLError, ValueError, OverflowError):
+    except yaml.YAMLError, ValueError, OverflowError:
         problem = "it has a control character or an escape that YAML does not allow"
     raise ConfigError(problem)
 

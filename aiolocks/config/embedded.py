@@ -1,7 +1,5 @@
 """Servers inside this process, on fakeredis."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib.util import find_spec

@@ -1,7 +1,5 @@
 """From a Redisson file to a Config."""
 
-from __future__ import annotations
-
 import os
 import re
 import ssl
@@ -22,7 +20,7 @@ from aiolocks.errors import ConfigError
 
 MAX_FILE_BYTES: Final = 256 * 1024
 
-Section = dict[str, object]
+type Section = dict[str, object]
 
 
 def load_file(path: str | os.PathLike[str]) -> Config:

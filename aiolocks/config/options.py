@@ -1,7 +1,5 @@
 """Connection options written as text, in a URL or a file. A message never quotes a secret."""
 
-from __future__ import annotations
-
 import dataclasses
 import difflib
 import inspect
@@ -29,7 +27,7 @@ TLS_OPTIONS: Final = (
     "ssl_min_version",
     "ssl_ciphers",
 )
-SETTING_TYPES: Final = {field.name: str(field.type) for field in dataclasses.fields(Settings)}
+SETTING_TYPES: Final = {field.name: field.type for field in dataclasses.fields(Settings)}
 TLS_VERSIONS: Final = {"TLSv1.2": ssl.TLSVersion.TLSv1_2, "TLSv1.3": ssl.TLSVersion.TLSv1_3}
 
 
@@ -63,11 +61,11 @@ def _count_or_none(text: str, what: str) -> int | None:
     return None if text.strip().lower() == "none" else whole(text, f"{what}, unless it is none,")
 
 
-_READERS: Final[dict[str, Callable[[str, str], object]]] = {
-    "str": lambda text, _: text,
-    "bool": flag,
-    "float": _duration,
-    "int | None": _count_or_none,
+_READERS: Final[dict[object, Callable[[str, str], object]]] = {
+    str: lambda text, _: text,
+    bool: flag,
+    float: _duration,
+    int | None: _count_or_none,
 }
 
 

@@ -1,7 +1,5 @@
 """From a Config to a Redisson file. What a file cannot say is an error, never left out."""
 
-from __future__ import annotations
-
 import os
 import ssl
 import tempfile

@@ -1,7 +1,5 @@
 """The client's keywords that are plain values, with their defaults and limits."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Final
 

@@ -1,7 +1,5 @@
 """Find Redisson's settings in a Spring Boot file, where they are the text of one property."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from typing import Final

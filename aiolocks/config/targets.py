@@ -1,7 +1,5 @@
 """The first argument of `Client`."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Mapping, Sequence
 from dataclasses import replace

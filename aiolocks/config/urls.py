@@ -1,7 +1,5 @@
 """URLs. In a malformed one any part may be a piece of the password, so messages name parts, not values."""
 
-from __future__ import annotations
-
 import ipaddress
 import re
 from collections.abc import Mapping

@@ -12,8 +12,6 @@
    check finds the same waits behind the same claims, then they were all there at once.
 """
 
-from __future__ import annotations
-
 import enum
 import math
 from collections.abc import Sequence

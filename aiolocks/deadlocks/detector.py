@@ -5,8 +5,6 @@ Callers tell it nothing. A few times a second it reads the ownership tables, so 
 have to wait costs nothing more.
 """
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import heapq

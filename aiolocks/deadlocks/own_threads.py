@@ -5,8 +5,6 @@ cancellation would end it, since a hold outlasts the thread that its block was a
 The task's loop is another thread's, so its claims are only read here.
 """
 
-from __future__ import annotations
-
 import asyncio
 import inspect
 import math

@@ -4,14 +4,12 @@ A hold is a step in a deadlock only if it cannot end until some wait does. Where
 answer here is no: to miss a deadlock is better than to break a wait that would have ended by itself.
 """
 
-from __future__ import annotations
-
 import asyncio
 import math
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import AsyncExitStack
-from typing import Any, TypeVar
+from typing import Any
 
 from aiolocks.claims.attempt import Attempt
 from aiolocks.clock import now
@@ -21,8 +19,6 @@ from aiolocks.holds.claim_hold import ClaimHold
 from aiolocks.holds.group_hold import GroupHold
 from aiolocks.holds.ownership import lent
 from aiolocks.holds.state import HoldState
-
-T = TypeVar("T")
 
 
 class CompositeWait:
@@ -157,7 +153,7 @@ def is_vote_of(hold: ClaimHold, quorum: str) -> bool:
     return any(isinstance(group, GroupHold) and group.quorum == quorum for group in hold.groups)
 
 
-def of_attempts(
+def of_attempts[T](
     attempts: Iterable[tuple[T, Attempt]], composites: Collection[CompositeWait]
 ) -> Iterator[tuple[T, Wait]]:
     """The waits among some attempts. One that a held Redlock makes in the background is nobody's wait."""

@@ -1,11 +1,9 @@
 """Finds what a suspended task is awaiting, so that a block which has outstayed its notice can be stopped.
 
-Cancelling a task is not always enough. On Python 3.11, `wait_for` swallows every cancellation for as long
-as its argument finishes at once, and a `TaskGroup` passes only the first one on to its children. asyncio has
-no interface for reaching those children, so this reads its frames, and the tests pin each case.
+Cancelling a task is not always enough: its children may swallow a cancellation, and a `TaskGroup` passes
+only the first one on to them. asyncio has no interface for reaching those children, so this reads its frames,
+and the tests pin each case.
 """
-
-from __future__ import annotations
 
 import asyncio
 import gc
@@ -28,13 +26,11 @@ def frames(task: asyncio.Task[Any]) -> Iterator[FrameType]:
 
 
 def subtasks(task: asyncio.Task[Any]) -> list[asyncio.Task[Any]]:
-    """Every task that it awaits directly or through `gather`, `wait_for` or a `TaskGroup`, and theirs."""
+    """Every task that it awaits directly or through `gather` or a `TaskGroup`, and theirs."""
     waiter = getattr(task, "_fut_waiter", None)
     found = [waiter, *getattr(waiter, "_children", ())]
     for frame in frames(task):
-        if frame.f_code is asyncio.wait_for.__code__:
-            found.append(frame.f_locals["fut"])
-        elif frame.f_globals is asyncio.TaskGroup.__aexit__.__globals__:
+        if frame.f_globals is asyncio.TaskGroup.__aexit__.__globals__:
             found += getattr(frame.f_locals.get("self"), "_tasks", ())
     tasks = [each for each in dict.fromkeys(found) if isinstance(each, asyncio.Task)]
     return [*tasks, *(inner for each in tasks for inner in subtasks(each))]

@@ -2,26 +2,22 @@
 
 The task is cancelled once, as `asyncio.timeout` does it, and is then left alone to clean up. If it is still
 inside shortly before somebody else may enter, it is cancelled again and again, since a cancellation can be
-swallowed: `asyncio.wait_for` does that on Python 3.11.
+swallowed, as by a retry loop with a bare `except`.
 """
-
-from __future__ import annotations
 
 import asyncio
 import weakref
 from types import FrameType
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from aiolocks.clock import call_later, now
 from aiolocks.holds import awaiting
-
-H = TypeVar("H")
 
 _LAST_CALL = 0.25  # seconds before the deadline
 _SOONEST_AGAIN, _LATEST_AGAIN = 0.001, 1.0
 
 
-class Block(Generic[H]):
+class Block[H]:
     """One open `with` statement on `hold`.
 
     `runner` refers to the task or thread that entered it, and `serial` is the number of its mark. `site`

@@ -1,7 +1,5 @@
 """The holds that stand on one claim."""
 
-from __future__ import annotations
-
 import asyncio
 
 from aiolocks.claims import leases

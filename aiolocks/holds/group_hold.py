@@ -1,7 +1,5 @@
 """Holds made of other holds."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Iterable, Mapping, Sequence
 

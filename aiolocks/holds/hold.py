@@ -1,7 +1,5 @@
 """The hold as its user sees it."""
 
-from __future__ import annotations
-
 import asyncio
 import sys
 import weakref

@@ -8,8 +8,6 @@ A mark is a weak reference to whoever acquired, and a serial number. It stands f
 acquired up to that number, so a context needs only one mark for its own work, and one for each ancestor's.
 """
 
-from __future__ import annotations
-
 import itertools
 import weakref
 from collections.abc import Callable
@@ -18,7 +16,7 @@ from typing import Any
 
 # Who acquired; the serial number; their ancestors' marks; something to keep alive as long as the mark is.
 # It is a plain tuple because every acquisition makes one.
-Mark = tuple["weakref.ref[Any]", int, tuple["Mark", ...], object]
+type Mark = tuple[weakref.ref[Any], int, tuple[Mark, ...], object]
 
 _marks: ContextVar[Mark | None] = ContextVar("aiolocks", default=None)
 _serials = itertools.count(1)

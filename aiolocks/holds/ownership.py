@@ -1,16 +1,14 @@
 """Which owner has which hold."""
 
-from __future__ import annotations
-
 import asyncio
 import weakref
 from collections import OrderedDict
 from collections.abc import Hashable, Iterator
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Protocol
 
 from aiolocks.claims.attempt import Owner
 
-Key = tuple[Hashable, Owner]  # what is held, and by whom
+type Key = tuple[Hashable, Owner]  # what is held, and by whom
 
 MOST_LAPSED = 10_000  # that are remembered for one owner
 
@@ -32,10 +30,7 @@ class _Listed(Protocol):
     def renews(self) -> bool: ...
 
 
-H = TypeVar("H", bound=_Listed)
-
-
-class OwnershipTable(Generic[H]):
+class OwnershipTable[H: _Listed]:
     """Lists each hold from its grant until it is released, or until its owner has ended."""
 
     def __init__(self) -> None:

@@ -7,19 +7,15 @@ in use. So each block remembers its site, the frame that entered it. This is the
 into the frames of a caller.
 """
 
-from __future__ import annotations
-
 import inspect
 import weakref
 from contextlib import AsyncExitStack
 from types import FrameType
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from aiolocks.holds import marks
 from aiolocks.holds.block import Block
 from aiolocks.tasks import calling_task
-
-H = TypeVar("H")
 
 _IN_GENERATOR = inspect.CO_ASYNC_GENERATOR
 _ON_BEHALF = ("__aenter__", "enter_async_context")  # functions that enter a block for their caller
@@ -43,7 +39,7 @@ def _yields_to_a_consumer(frame: FrameType) -> bool:
     return is_generator and (frame.f_back is None or frame.f_back.f_code.co_name != "__aenter__")
 
 
-class OpenBlocks(dict["weakref.ref[Any]", list[Block[H]]], Generic[H]):
+class OpenBlocks[H](dict[weakref.ref[Any], list[Block[H]]]):
     """The open blocks of one object, by the task that entered them, oldest first."""
 
     __slots__ = ()

@@ -8,15 +8,13 @@ have, so that nothing is released under running code.
 class in `hold.py`, which is its `handle`.
 """
 
-from __future__ import annotations
-
 import asyncio
 import enum
 import logging
 import weakref
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Final, Literal, TypeVar
+from typing import Any, Final, Literal
 
 from aiolocks.claims.attempt import Claimant, Owner
 from aiolocks.claims.claim import Claim
@@ -33,7 +31,6 @@ from aiolocks.protocol import tickets
 
 log = logging.getLogger("aiolocks")
 
-H = TypeVar("H")
 
 _GONE: Final = "Redis no longer had it"
 _SHORTEST_TIMEOUT: Final = 0.01  # a shorter block that ends well has not given up on a thread
@@ -182,7 +179,7 @@ class HoldState(Listener):
 
     # What its handle does.
 
-    def handle(self, kind: Callable[[HoldState], H]) -> H:
+    def handle[H](self, kind: Callable[[HoldState], H]) -> H:
         """Its handle, which is made if it has none."""
         kept = self._handle
         handle: H | None = kept() if kept.__class__ is weakref.ref else kept

@@ -3,10 +3,8 @@
 Cancelling `await asyncio.to_thread(work)` ends the block but not `work`, so the hold must outlast it.
 Python has no interface for asking which jobs those are. This module reads them from the stacks of the
 threads of `concurrent.futures` (which asyncio and asgiref use) and of anyio. Those frames are private to
-their libraries, so the tests pin each kind on every supported Python.
+their libraries, so the tests pin each kind.
 """
-
-from __future__ import annotations
 
 import asyncio
 import contextlib
@@ -132,7 +130,8 @@ def job_sharing_a_context(frame: FrameType | None) -> object:
 
 
 def _function_and_context(item: object) -> tuple[object, Context | None]:
-    function, arguments, *_ = vars(item).get("task") or (vars(item)["fn"], vars(item)["args"])
+    names = vars(item)  # the standard library's has a task, and asgiref's own has its parts
+    function, arguments, *_ = names.get("task") or (names["fn"], names["args"])
     return function, _context_in(function, *arguments)
 
 

@@ -1,7 +1,5 @@
 """The requests that a link keeps back although it is connected."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 

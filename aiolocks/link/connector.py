@@ -5,8 +5,6 @@ and count the replicas. A primary that goes without a replica could be deposed u
 and the last step are repeated now and again on a spare connection.
 """
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable
@@ -204,7 +202,7 @@ class Connector:
                     self._user.drop(NotReady("another server has become the primary"))
                 else:
                     self._user.require(await self._count_replicas(contact))
-        except (AskAgain, TooManyClients):
+        except AskAgain, TooManyClients:
             pass
         except Exception as error:
             if must_succeed:

@@ -4,8 +4,6 @@ Tries overlap. One that hangs, on an address that drops packets, would otherwise
 come back, and a holder must reach that server within its grace. Tries that fail at once back off.
 """
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import random

@@ -4,8 +4,6 @@ asyncio resolves names in that executor, which the application may have filled, 
 the main thread ends. A client that must reconnect to renew its locks cannot wait for either.
 """
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import errno
@@ -58,7 +56,7 @@ async def _look_up(host: str, port: int) -> list[Any]:
 
     try:
         threading.Thread(target=ask_resolver, name="aiolocks resolver", daemon=True).start()
-    except RuntimeError:  # no thread can start: the process is at its limit, or Python 3.12 is exiting
+    except RuntimeError:  # no thread can start: the process is at its limit, or is exiting
         ask_resolver()
     found = await answer
     if isinstance(found, Exception):

@@ -3,8 +3,6 @@
 A NotReady may pass, so the request is tried again. A ConfigError will not, and goes to the caller.
 """
 
-from __future__ import annotations
-
 from aiolocks.errors import ConfigError
 
 

@@ -6,8 +6,6 @@ fails after its write was made. Managed services leave out commands and INFO fie
 can do is tried, and never inferred from its name or version.
 """
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass
 from typing import Any

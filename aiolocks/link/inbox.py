@@ -1,7 +1,5 @@
 """The subscriber connection. It only makes things quicker: nothing waits for it to work."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 from collections.abc import Callable

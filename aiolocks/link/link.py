@@ -9,8 +9,6 @@ A request waits in the outbox until the end of the loop's turn, or until there i
 into the `pipeline`, unless a grace or an `outage` keeps it in the `backlog`.
 """
 
-from __future__ import annotations
-
 import asyncio
 import copy
 import logging

@@ -6,8 +6,6 @@ none. Whoever finds a mark missing, or another server's, marks every bucket with
 granted, and tells the namespace's clients to check their holds.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 

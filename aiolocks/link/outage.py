@@ -1,7 +1,5 @@
 """Keeps track of a server's outage, and reports it once as it begins and once as it ends."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Callable
 from enum import Enum, auto

@@ -4,8 +4,6 @@ A WAIT blocks everything behind it for a round trip to the replicas. So only one
 and all the writes that are sent meanwhile share the next.
 """
 
-from __future__ import annotations
-
 import copy
 from collections import deque
 from collections.abc import Callable

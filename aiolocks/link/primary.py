@@ -1,14 +1,12 @@
 """What a topology tells a link about the server to use."""
 
-from __future__ import annotations
-
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
 
 from aiolocks.config import Endpoint
 
-Address = tuple[str, int]
+type Address = tuple[str, int]
 
 
 class Status(Enum):
@@ -21,7 +19,7 @@ class Status(Enum):
     DOWN = "the topology has marked it down"
 
 
-Report = Status | dict[str, str]
+type Report = Status | dict[str, str]
 
 
 @dataclass(frozen=True)

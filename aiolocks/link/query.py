@@ -1,7 +1,5 @@
 """Ask a server something on a short connection of its own."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """What each of Redis's error replies means for a request."""
 
-from __future__ import annotations
-
 import re
 
 from aiolocks.errors import ConfigError, LockError, UnavailableError

@@ -16,8 +16,6 @@ The pause gives a load balancer or a DNS name the time to move to a new primary.
 so that clients share it.
 """
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable, Iterable
@@ -39,7 +37,7 @@ from aiolocks.link.query import query
 from aiolocks.link.wire import Wire
 from aiolocks.protocol import marks, replicas
 
-Info = dict[str, str]
+type Info = dict[str, str]
 
 _PAUSE = 7.0  # seconds; with the round of questions that ends it, under 8
 _PROMOTED_PAUSE = 60.0  # a replica may have been detached for good, and the address will then never move

@@ -1,7 +1,5 @@
 """One command on its way to a server."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from enum import IntEnum
 from typing import Any, Final

@@ -1,7 +1,5 @@
 """Channels that an inbox listens to for a while, beside its own: those of other libraries' locks."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Callable, Iterable
 from typing import Any, Final

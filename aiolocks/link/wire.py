@@ -7,8 +7,6 @@ This module alone uses private parts of redis-py's connection (`_reader`, `_writ
 `_connection_arguments`), which is why pyproject.toml bounds redis-py's version.
 """
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import os

@@ -1,7 +1,5 @@
 """Taking over what `hold.detach` gave up."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Iterable
 
 from aiolocks.arguments import UNSET

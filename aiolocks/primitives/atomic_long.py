@@ -1,7 +1,5 @@
 """A shared 64-bit counter."""
 
-from __future__ import annotations
-
 from aiolocks import arguments
 from aiolocks.awaitables import answer
 from aiolocks.primitives.stored import Stored

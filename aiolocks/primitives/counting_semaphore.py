@@ -1,7 +1,5 @@
 """A semaphore whose permits have no owner."""
 
-from __future__ import annotations
-
 from aiolocks import arguments
 from aiolocks.arguments import MAX_COUNT, Duration
 from aiolocks.awaitables import answer

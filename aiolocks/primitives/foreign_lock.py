@@ -1,7 +1,5 @@
 """The locks that are shared with other libraries: Java's Redisson, and redis-py."""
 
-from __future__ import annotations
-
 import asyncio
 from functools import partial
 from typing import Any, Final, Self

@@ -1,13 +1,11 @@
 """What the public locks and semaphores share: `async with`, and knowing who is calling."""
 
-from __future__ import annotations
-
 import asyncio
 import sys
 import weakref
 from collections.abc import Coroutine
 from types import FrameType, TracebackType
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from aiolocks.awaitables import awaited
 from aiolocks.claims.attempt import Owner
@@ -21,14 +19,12 @@ from aiolocks.primitives.options import Lease, Wait
 from aiolocks.primitives.waits import unless_busy
 from aiolocks.tasks import calling_task, running_task
 
-H = TypeVar("H", bound=Holdable)
 
-
-class Guard(Generic[H]):
+class Guard[H: Holdable]:
     """The public front of a `Holdable`. Tasks may share one.
 
-    Its methods note their caller when they are called, not when they are awaited, so that `wait_for`,
-    `gather` and `shield` act for that caller.
+    Its methods note their caller when they are called, not when they are awaited, so that `gather` and
+    `shield` act for that caller.
     """
 
     __slots__ = ("_blocks", "_holdable")
@@ -94,11 +90,11 @@ class Guard(Generic[H]):
             raise block.hold.failure(result)
 
 
-def holdable_of(guard: Guard[H]) -> H:
+def holdable_of[H: Holdable](guard: Guard[H]) -> H:
     return guard._holdable
 
 
-def _restore(kind: type[Guard[H]], holdable: H) -> Guard[H]:
+def _restore[H: Holdable](kind: type[Guard[H]], holdable: H) -> Guard[H]:
     guard = object.__new__(kind)
     Guard.__init__(guard, holdable)
     return guard

@@ -4,8 +4,6 @@ Each public class, such as `Lock` or `Semaphore`, is a thin front for a `Holdabl
 blocking API. The front finds out who is calling, and the `Holdable` does the rest for that owner.
 """
 
-from __future__ import annotations
-
 import asyncio
 import logging
 from collections.abc import Coroutine, Hashable, Iterable

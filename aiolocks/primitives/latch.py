@@ -1,7 +1,5 @@
 """A count-down latch."""
 
-from __future__ import annotations
-
 from aiolocks import arguments
 from aiolocks.arguments import Duration
 from aiolocks.awaitables import answer

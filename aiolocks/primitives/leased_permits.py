@@ -1,7 +1,5 @@
 """The working side of a semaphore."""
 
-from __future__ import annotations
-
 import re
 
 from aiolocks import arguments

@@ -1,7 +1,5 @@
 """The public interface of every kind of lock."""
 
-from __future__ import annotations
-
 from collections.abc import AsyncIterator, Coroutine
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The working side of every kind of lock: re-entry, and what composites need of their members."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 from collections.abc import Coroutine

@@ -1,7 +1,5 @@
 """The locks that are one name on one server: plain, fair, read and write."""
 
-from __future__ import annotations
-
 from typing import Final, Self
 
 from aiolocks.arguments import UNSET

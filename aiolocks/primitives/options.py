@@ -1,10 +1,8 @@
 """The keywords of everything that can be held, and their checking."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, replace
-from typing import Any, Final, Literal, TypedDict, TypeVar
+from typing import Any, Final, Literal, TypedDict
 
 from aiolocks import arguments
 from aiolocks.arguments import UNSET, Duration, Unset
@@ -12,12 +10,10 @@ from aiolocks.claims.attempt import Owner
 from aiolocks.holds.ownership import lent
 from aiolocks.protocol.resources import ResourceRequest
 
-R = TypeVar("R", bound=ResourceRequest)
-
-OnLost = Literal["cancel", "finish"]
-Wait = Duration | None | Unset
-Lease = Duration | None | Unset
-Term = float | None | Unset  # a lease that has been checked
+type OnLost = Literal["cancel", "finish"]
+type Wait = Duration | None | Unset
+type Lease = Duration | None | Unset
+type Term = float | None | Unset  # a lease that has been checked
 
 
 class HoldOptions(TypedDict, total=False):
@@ -57,7 +53,7 @@ class Options:
         """Whether any of these must go with each claim, even that of a composite's member."""
         return bool(self.label) or self.max_hold < math.inf or self.patient
 
-    def applied_to(self, request: R) -> R:
+    def applied_to[R: ResourceRequest](self, request: R) -> R:
         """Give a new request those of these that go with each of its claims."""
         if self is not DEFAULTS and self.go_with_claims:
             request.demand = request.demand.with_options(self.patient, self.label, self.max_hold)

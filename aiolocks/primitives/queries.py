@@ -1,7 +1,5 @@
 """Reading what Redis knows of a name, or of a whole namespace."""
 
-from __future__ import annotations
-
 import asyncio
 import fnmatch
 import re

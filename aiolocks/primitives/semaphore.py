@@ -1,7 +1,5 @@
 """A semaphore whose permits are leased."""
 
-from __future__ import annotations
-
 from collections.abc import Coroutine
 from typing import Any, Self
 

@@ -1,16 +1,12 @@
 """What the primitives that nobody holds share: counters, latches, counting semaphores and the like."""
 
-from __future__ import annotations
-
-from typing import ClassVar, TypeVar
+from typing import ClassVar
 
 from aiolocks.claims.claim import Claim
 from aiolocks.protocol import layout
 from aiolocks.protocol.call import Call, Effect
 from aiolocks.session import Session
 from aiolocks.sessions import Sessions
-
-T = TypeVar("T")
 
 _MAX_REASON = 1000  # characters; the rest is cut
 
@@ -28,7 +24,7 @@ class Stored:
     def __repr__(self) -> str:
         return f"<aiolocks {layout.KINDS[self._kind]} {self.name!r}>"
 
-    async def _run(self, call: Call[T]) -> T:
+    async def _run[T](self, call: Call[T]) -> T:
         session_for = self._sessions.current if call.effect is Effect.READS else self._sessions.for_change
         return await session_for(self.name).calls.run(call)
 

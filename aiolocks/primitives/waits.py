@@ -1,26 +1,22 @@
 """How a wait ends: as `on_event` hears it, and as the `try_` methods give it."""
 
-from __future__ import annotations
-
 from collections.abc import Coroutine
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from aiolocks.errors import LockTimeoutError
 from aiolocks.events import Hook, Reporter, Stage, reporting
 from aiolocks.holds import marks
 from aiolocks.holds.state import HoldState
 
-T = TypeVar("T")
 
-
-def observed(
+def observed[T](
     hook: Hook, name: str, primitive: str, waiting: Coroutine[Any, Any, T]
 ) -> Coroutine[Any, Any, T]:
     """The same wait, reported to `on_event` if there is one. `waiting` must make its own attempts."""
     return waiting if hook is None else _observe(hook, name, primitive, waiting)
 
 
-async def _observe(hook: Hook, name: str, primitive: str, waiting: Coroutine[Any, Any, T]) -> T:
+async def _observe[T](hook: Hook, name: str, primitive: str, waiting: Coroutine[Any, Any, T]) -> T:
     reporter, outer = Reporter(hook, marks.context_without_marks(), name, primitive), reporting.get()
     reporting.set(reporter)
     try:
@@ -43,7 +39,7 @@ async def _observe(hook: Hook, name: str, primitive: str, waiting: Coroutine[Any
     return result
 
 
-async def unless_busy(waiting: Coroutine[Any, Any, T]) -> T | Literal[False]:
+async def unless_busy[T](waiting: Coroutine[Any, Any, T]) -> T | Literal[False]:
     try:
         return await waiting
     except LockTimeoutError:

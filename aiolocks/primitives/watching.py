@@ -1,7 +1,5 @@
 """Following who holds a lock. Redis announces a grant only to its claimant, so this polls."""
 
-from __future__ import annotations
-
 from typing import Final
 
 from aiolocks import clock

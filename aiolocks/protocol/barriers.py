@@ -1,7 +1,5 @@
 """Arriving at a barrier, leaving it and aborting it."""
 
-from __future__ import annotations
-
 from typing import Final
 
 from aiolocks.protocol import layout, registry

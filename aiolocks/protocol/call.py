@@ -1,16 +1,12 @@
 """The shape of a call that is not about one of this client's own claims."""
 
-from __future__ import annotations
-
 import enum
 from collections.abc import Callable
-from typing import Any, Final, Generic, NamedTuple, TypeVar
+from typing import Any, Final, NamedTuple
 
 from aiolocks.arguments import MAX_NAME_BYTES
 from aiolocks.protocol import layout
 from aiolocks.protocol.layout import Command
-
-T = TypeVar("T")
 
 
 class Effect(enum.Enum):
@@ -47,7 +43,7 @@ def packed_prefix(script: bytes, arguments: int) -> bytes:
     )
 
 
-class Call(NamedTuple, Generic[T]):
+class Call[T](NamedTuple):
     """A script to run on one resource, and the decoder of its reply."""
 
     script: bytes

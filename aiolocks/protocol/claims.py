@@ -1,7 +1,5 @@
 """The calls in a claim's life: acquire, refresh, renew, amend and release; and the messages about it."""
 
-from __future__ import annotations
-
 import enum
 from collections.abc import Iterator, Sequence
 from typing import Any, Final, NamedTuple

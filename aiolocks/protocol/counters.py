@@ -1,7 +1,5 @@
 """Changes to a 64-bit counter."""
 
-from __future__ import annotations
-
 from aiolocks.protocol import registry
 from aiolocks.protocol.call import Call, Effect, is_yes
 

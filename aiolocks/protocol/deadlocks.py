@@ -1,7 +1,5 @@
 """The notes that clients send each other to find deadlocks, and the calls that carry them."""
 
-from __future__ import annotations
-
 import base64
 import enum
 import json
@@ -81,7 +79,7 @@ class Reply:
     names: tuple[str, ...]
 
 
-Note = Probe | Check | Question | Reply
+type Note = Probe | Check | Question | Reply
 
 
 class Delivery(NamedTuple):
@@ -135,7 +133,7 @@ def read_message(message: bytes) -> Delivery | None:
     try:
         text, crowded, *claim_ids = message.removeprefix(NOTE_PREFIX).split(b",")
         note = _read_note(json.loads(base64.b64decode(text)))
-    except (ValueError, TypeError, OverflowError, RecursionError):
+    except ValueError, TypeError, OverflowError, RecursionError:
         return None
     return None if note is None else Delivery(note, claim_ids, crowded == b"1")
 

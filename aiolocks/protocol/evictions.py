@@ -1,7 +1,5 @@
 """Taking holds away from their holders."""
 
-from __future__ import annotations
-
 import enum
 from typing import NamedTuple
 

@@ -5,8 +5,6 @@ hears of a release. Beside the key we keep a hash of notes, which the other libr
 `lua/foreign.lua` has the steps, and `lua/redisson.lua` and `lua/redis_py.lua` the two layouts.
 """
 
-from __future__ import annotations
-
 import dataclasses
 import enum
 import math

@@ -1,7 +1,5 @@
 """Reading what Redis has: one resource, or the names in a bucket."""
 
-from __future__ import annotations
-
 import itertools
 from functools import cache, partial
 from typing import Any, Final, NamedTuple

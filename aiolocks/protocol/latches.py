@@ -1,15 +1,11 @@
 """Reading and changing a latch. Every call keeps it for another `keep` seconds."""
 
-from __future__ import annotations
-
 import enum
 from collections.abc import Callable
-from typing import Any, Final, NamedTuple, TypeVar
+from typing import Any, Final, NamedTuple
 
 from aiolocks.protocol import layout, registry
 from aiolocks.protocol.call import Call, Effect, is_yes
-
-T = TypeVar("T")
 
 FORGOTTEN: Final = "how it ended is no longer known"
 _FAILURES: Final = {b"deleted": "it was deleted", b"forgotten": FORGOTTEN}
@@ -52,7 +48,7 @@ def _failure(outcome: bytes) -> str | None:
     return _FAILURES.get(outcome) or bytes.fromhex(outcome.partition(b"=")[2].decode()).decode()
 
 
-def _change(
+def _change[T](
     field: bytes, keep: float, decode: Callable[[Any], T], verb: bytes, *value: bytes | int
 ) -> Call[T]:
     return Call(registry.LATCH, field, Effect.WRITES_ONCE, decode, (verb, layout.micros(keep), *value))

@@ -1,7 +1,5 @@
 """Where things are in Redis. Everything here is part of the stored format, version 1."""
 
-from __future__ import annotations
-
 import os
 import socket
 import zlib
@@ -11,7 +9,7 @@ from typing import Any, Final
 from aiolocks import arguments
 from aiolocks.records import Holder, Kind
 
-Command = tuple[bytes | str | int, ...]
+type Command = tuple[bytes | str | int, ...]
 
 BUCKETS: Final = 256
 ALL: Final = 10**9  # a lock's limit, and the weight of an exclusive claim on it

@@ -1,7 +1,5 @@
 """Asking a rate limiter for permits, and changing its window."""
 
-from __future__ import annotations
-
 import math
 from functools import partial
 from typing import Any

@@ -1,7 +1,5 @@
 """Telling Redis how many callers stand in a client's own lines, so that `info` can count them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import NamedTuple
 

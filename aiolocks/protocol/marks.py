@@ -5,8 +5,6 @@ have been lost then. During a grace it starts with `!` and the time at which tha
 removes the mark; a restart or a failover leaves one that names another server.
 """
 
-from __future__ import annotations
-
 import re
 from typing import Any, Final, NamedTuple
 

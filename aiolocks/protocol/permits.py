@@ -1,17 +1,13 @@
 """Changes to a semaphore's limit, which for a counting semaphore is its count."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from aiolocks.protocol import layout, registry
 from aiolocks.protocol.call import Call, Effect, is_yes
 
-T = TypeVar("T")
 
-
-def _change(
+def _change[T](
     field: bytes, decode: Callable[[Any], T], verb: bytes, number: int = 0, seed: int | None = None
 ) -> Call[T]:
     arguments = verb, number, layout.NONE if seed is None else seed

@@ -4,8 +4,6 @@ Redis knows an item only by a short digest, so an item may be any text. Two item
 exclude each other.
 """
 
-from __future__ import annotations
-
 import base64
 import hashlib
 from functools import lru_cache, partial

@@ -1,7 +1,5 @@
 """Calls that change nothing, and find out whether a server can serve a namespace."""
 
-from __future__ import annotations
-
 from typing import Final
 
 from aiolocks.protocol import registry

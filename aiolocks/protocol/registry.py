@@ -5,8 +5,6 @@ lasts only to the end of its Lua block, so that a script defines no more than ea
 Comments and indentation are dropped, so each script keeps a list of where its lines came from.
 """
 
-from __future__ import annotations
-
 import hashlib
 import re
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """The errors that the scripts themselves reply with, as opposed to the server's."""
 
-from __future__ import annotations
-
 
 def read_bad_argument(error: str) -> str | None:
     """The reason, if a script refused a value that it was given."""

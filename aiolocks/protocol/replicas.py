@@ -1,7 +1,5 @@
 """What clients store about a primary's replicas."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from typing import Any
 from urllib.parse import quote, unquote
@@ -9,7 +7,7 @@ from urllib.parse import quote, unquote
 from aiolocks.protocol import layout, registry
 from aiolocks.protocol.layout import Command
 
-Address = tuple[str, int]
+type Address = tuple[str, int]
 
 
 def _packed(address: Address) -> str:

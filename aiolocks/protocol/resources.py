@@ -1,7 +1,5 @@
 """What a claim asks for."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from functools import cache

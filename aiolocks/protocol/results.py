@@ -3,8 +3,6 @@
 A result is stored after a letter that says whether it was text or bytes.
 """
 
-from __future__ import annotations
-
 from typing import Final
 
 from aiolocks.protocol import layout, registry

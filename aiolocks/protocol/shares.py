@@ -1,7 +1,5 @@
 """Being one of the workers of some partitions, and asking for one's share of them."""
 
-from __future__ import annotations
-
 from typing import Final
 
 from aiolocks.protocol import layout, registry

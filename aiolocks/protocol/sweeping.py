@@ -1,7 +1,5 @@
 """Deleting what nobody else will."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """The string that carries detached claims to whoever adopts them. Part of the stored format."""
 
-from __future__ import annotations
-
 import base64
 import json
 from collections.abc import Sequence
@@ -56,7 +54,7 @@ def read(ticket: str) -> list[Part]:
             )
             for kind, name, claim_id, weight, at_least in rows
         ]
-    except (ValueError, TypeError, AttributeError, OverflowError, RecursionError):
+    except ValueError, TypeError, AttributeError, OverflowError, RecursionError:
         parts = []
     if not parts or any(part.kind not in (*foreign.KINDS, layout.LOCK, layout.SEMAPHORE) for part in parts):
         raise ValueError("That is not a ticket from `hold.detach`, or it has been cut or changed")

@@ -8,8 +8,6 @@ Most of a call's cost is in passing the GIL between two threads, which happens a
 loop skips polls that could find nothing new, and wakes callers only when it is about to poll.
 """
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import contextvars

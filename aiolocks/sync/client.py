@@ -1,7 +1,5 @@
 """The way in for threads."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 import os
@@ -10,7 +8,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from datetime import timedelta
 from types import TracebackType
-from typing import Literal, NoReturn, ParamSpec, Self, TypeVar, Unpack, overload
+from typing import Literal, NoReturn, Self, Unpack, overload
 
 import aiolocks
 from aiolocks.arguments import Duration
@@ -44,9 +42,6 @@ from aiolocks.sync.primitives import (
 )
 from aiolocks.sync.proxy import inner_of
 from aiolocks.sync.workers import Barrier, Once, Pool, RateLimiter
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 
 class Client:
@@ -367,16 +362,16 @@ class Client:
         return hold
 
     @overload
-    def with_lock(
+    def with_lock[**P, T](
         self, name: naming.Name, *, on_busy: Literal["raise"] = "raise", **options: Unpack[LockOptions]
     ) -> Callable[[Callable[P, T]], Callable[P, T]]: ...
 
     @overload
-    def with_lock(
+    def with_lock[**P, T](
         self, name: naming.Name, *, on_busy: naming.OnBusy, **options: Unpack[LockOptions]
     ) -> Callable[[Callable[P, T]], Callable[P, T | None]]: ...
 
-    def with_lock(
+    def with_lock[**P, T](
         self, name: naming.Name, *, on_busy: naming.OnBusy = "raise", **options: Unpack[LockOptions]
     ) -> Callable[[Callable[P, T]], Callable[P, T | None]]:
         """Decorate a plain `def` to run under a lock.
@@ -412,7 +407,7 @@ class Client:
 
         return decorate
 
-    def lead(self, lock: str | Lock, run: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    def lead[**P, T](self, lock: str | Lock, run: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Call `run(...)` in this thread, on one host at a time, and end as it ends.
 
         Nothing can stop it after a loss: it must call `check()` on the lock's `hold` as it goes.

@@ -6,8 +6,6 @@ kept by an idle thread, so its owner does not seem to have ended.
 Only a collection closes the generator, and `holds/garbage.py` sees that there is one.
 """
 
-from __future__ import annotations
-
 import inspect
 import weakref
 from contextvars import Context

@@ -9,15 +9,13 @@ gives each lookup a function of its own. That function knows its block, and if i
 called, the block is ended for it.
 """
 
-from __future__ import annotations
-
 import contextlib
 import weakref
 from collections.abc import Callable, Coroutine
 from contextvars import ContextVar
 from functools import partial
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from aiolocks.errors import ClosedError, NotOwnerError
 from aiolocks.holds.block import Block
@@ -26,8 +24,6 @@ from aiolocks.holds.hold import Handle
 from aiolocks.holds.state import HoldState
 from aiolocks.sync import owners
 from aiolocks.sync.loop import call, in_loop, post
-
-H = TypeVar("H", bound=Handle)
 
 _latest_exit: ContextVar[weakref.ref[partial[None]] | None] = ContextVar("aiolocks exit", default=None)
 
@@ -50,7 +46,7 @@ class _Exit:
         return bound
 
 
-class Guard(Generic[H]):
+class Guard[H: Handle]:
     """What can be entered with `with`. A loss is raised at the end of the thread's outermost block."""
 
     _handle_type: type[H]

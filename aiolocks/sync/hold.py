@@ -1,7 +1,5 @@
 """The hold of the blocking API."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Coroutine
 from typing import Any
 

@@ -5,14 +5,12 @@ signal, wherever it falls, can leave nothing half done. The loop starts at the f
 the first call after a fork or a failure.
 """
 
-from __future__ import annotations
-
 import asyncio
 import atexit
 import contextvars
 import threading
 from collections.abc import Callable, Coroutine
-from typing import Any, TypeVar, overload
+from typing import Any, overload
 
 from aiolocks import forks
 from aiolocks.errors import LockError
@@ -20,8 +18,7 @@ from aiolocks.sessions import any_busy
 from aiolocks.sync import green
 from aiolocks.sync.background import Background, Post, State
 
-T = TypeVar("T")
-Undo = Callable[[T], object] | None
+type Undo[T] = Callable[[T], object] | None
 
 
 _latest = Background(any_busy)
@@ -55,9 +52,9 @@ def post(function: Callable[[], object]) -> None:
 
 
 @overload
-def call(function: Callable[[], Coroutine[Any, Any, T]], undo: Undo[T] = None) -> T: ...
+def call[T](function: Callable[[], Coroutine[Any, Any, T]], undo: Undo[T] = None) -> T: ...
 @overload
-def call(function: Callable[[], T], undo: Undo[T] = None) -> T: ...
+def call[T](function: Callable[[], T], undo: Undo[T] = None) -> T: ...
 def call(function: Callable[[], Any], undo: Undo[Any] = None) -> Any:
     """Call a function in the loop, await it if need be, and give its result.
 
@@ -110,7 +107,9 @@ class _Call:
         try:
             outcome = self._context.run(self._function)
             if isinstance(outcome, Coroutine):
-                self._task = asyncio.Task(self._await(outcome), name=self._name, context=self._context)
+                self._task = asyncio.Task(
+                    self._await(outcome), name=self._name, context=self._context, eager_start=True
+                )
                 return
             self.result = outcome
         except BaseException as error:
@@ -136,7 +135,7 @@ class _Call:
         self._background.wake(self.ready)
 
     async def abandon(self, undo: Undo[Any]) -> None:
-        # This task is the younger, so the other has begun: a release is on its way by now.
+        # The other task began when it was made, so a release is on its way by now.
         if (task := self._task) is not None:
             task.cancel()
             await asyncio.wait([task])

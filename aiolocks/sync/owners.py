@@ -10,14 +10,11 @@ A context goes on with the same work for as long as it has the mark of that work
 Otherwise it begins a new one, and can still re-enter and release what it does have the marks of.
 """
 
-from __future__ import annotations
-
 import asyncio
 import sys
 import threading
 import weakref
 from collections.abc import Iterable, Iterator
-from typing import Generic, TypeVar
 
 from aiolocks.claims.attempt import Owner
 from aiolocks.errors import DeadlockError
@@ -26,10 +23,8 @@ from aiolocks.holds.state import HoldState
 from aiolocks.primitives.holdable import Holdable
 from aiolocks.sync import generators
 
-T = TypeVar("T")
 
-
-class _WeakSet(Generic[T]):
+class _WeakSet[T]:
     """Unlike `weakref.WeakSet`, it runs no Python code when a member dies, where Ctrl-C would be ignored."""
 
     def __init__(self) -> None:
@@ -57,11 +52,7 @@ class NamedThread:
         return self._thread()
 
     def done(self) -> bool:
-        thread = self._thread()
-        if thread is threading.main_thread():
-            return not thread.is_alive()
-        # `is_alive` turns false on a running thread once a `join` of it is interrupted, before Python 3.13.
-        return thread is None or not (thread.is_alive() or thread in threading.enumerate())
+        return (thread := self._thread()) is None or not thread.is_alive()
 
     def get_name(self) -> str:
         return "" if (thread := self._thread()) is None else thread.name

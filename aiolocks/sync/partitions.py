@@ -5,8 +5,6 @@ another second, its hold is marked lost, so that `hold.check()` raises. The lock
 call has ended, so the partition cannot start elsewhere before then.
 """
 
-from __future__ import annotations
-
 import contextvars
 import threading
 import time

@@ -1,10 +1,8 @@
 """The primitives, blocking. Each does what its namesake in `aiolocks` does, with threads for tasks."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Callable, Coroutine, Iterator
-from typing import Any, Generic, Literal, TypedDict, TypeVar, Unpack
+from typing import Any, Literal, TypedDict, Unpack
 
 import aiolocks
 from aiolocks.arguments import UNSET, Duration
@@ -25,9 +23,6 @@ from aiolocks.sync.loop import call
 from aiolocks.sync.owners import Caller
 from aiolocks.sync.proxy import BlockingProxy, blocking, inner_of
 from aiolocks.tasks import spawn
-
-H = TypeVar("H", bound=Holdable)
-P = TypeVar("P", bound=LeasedPermits)
 
 
 class HoldOptions(TypedDict, total=False):
@@ -54,7 +49,7 @@ def translated(options: HoldOptions) -> Any:
     return options if owner is None else {**options, "owner": owners.named(owner)}
 
 
-class HoldableProxy(BlockingProxy[Any], Guard[Hold], Generic[H]):
+class HoldableProxy[H: Holdable](BlockingProxy[Any], Guard[Hold]):
     """The blocking front of a `Holdable`: what locks, semaphores and pools share."""
 
     def __init__(self, inner: Any) -> None:
@@ -276,7 +271,7 @@ class ReadWriteLock(BlockingProxy[aiolocks.ReadWriteLock]):
         self.read, self.write = Lock(inner.read), Lock(inner.write)
 
 
-class PermitsProxy(HoldableProxy[P]):
+class PermitsProxy[P: LeasedPermits](HoldableProxy[P]):
     """What semaphores and pools share."""
 
     def release(self, hold_id: str | None = None) -> None:

@@ -1,11 +1,9 @@
 """What makes a blocking class out of an asynchronous one."""
 
-from __future__ import annotations
-
 import functools
 import re
 from collections.abc import Callable, Coroutine
-from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar
+from typing import Any, Concatenate, Protocol
 
 from aiolocks.sync.loop import call
 
@@ -15,12 +13,7 @@ class _Named(Protocol):
     def name(self) -> str: ...
 
 
-P = ParamSpec("P")
-T = TypeVar("T")
-Inner = TypeVar("Inner", bound=_Named, covariant=True)
-
-
-class BlockingProxy(Generic[Inner]):
+class BlockingProxy[Inner: _Named]:
     """The blocking side of an asynchronous object, whose methods it runs in the background loop."""
 
     def __init__(self, inner: Inner) -> None:
@@ -35,11 +28,11 @@ class BlockingProxy(Generic[Inner]):
         return f"<blocking {repr(self._inner)[1:]}"
 
 
-def inner_of(proxy: BlockingProxy[Inner]) -> Inner:
+def inner_of[Inner: _Named](proxy: BlockingProxy[Inner]) -> Inner:
     return proxy._inner
 
 
-def blocking(
+def blocking[**P, T](
     method: Callable[Concatenate[Any, P], Coroutine[Any, Any, T]],
 ) -> Callable[Concatenate[Any, P], T]:
     """The method of a proxy for that of its inner object, with the same signature.

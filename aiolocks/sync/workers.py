@@ -1,11 +1,8 @@
 """The rate limiter, pool, once and barrier, blocking."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable
 from types import TracebackType
-from typing import ParamSpec, TypeVar
 
 import aiolocks
 from aiolocks.arguments import UNSET, Duration
@@ -18,9 +15,6 @@ from aiolocks.sync.hold import Hold, acquire
 from aiolocks.sync.loop import call
 from aiolocks.sync.primitives import HoldableProxy, PermitsProxy
 from aiolocks.sync.proxy import BlockingProxy, blocking
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 
 class RateLimiter(BlockingProxy[aiolocks.RateLimiter]):
@@ -98,7 +92,7 @@ class Once(BlockingProxy[aiolocks.Once]):
     {'refunded': 42}
     """
 
-    def run(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    def run[**P, T](self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Give the kept result; or wait for whoever is making it; or make it, in this thread.
 
         Every caller gets the result as the codec decodes it, so with JSON a tuple comes back as a list.

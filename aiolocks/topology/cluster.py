@@ -1,7 +1,5 @@
 """Learn which node of a cluster has each slot, and which nodes could take a primary's place."""
 
-from __future__ import annotations
-
 import random
 from collections.abc import Collection, Sequence
 from functools import partial

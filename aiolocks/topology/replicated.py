@@ -5,8 +5,6 @@ followers, which cannot be so on both sides of a partition. With two there is no
 waits for a server that has fallen silent.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from aiolocks.config import Endpoint

@@ -4,8 +4,6 @@ A client that has been idle for a while closes its connections and sends nothing
 each command. Its next request connects afresh, so it relies on nothing that it knew before.
 """
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
 from functools import partial
@@ -222,7 +220,7 @@ class Router:
         except ConfigError as error:
             for link in self.all_links():
                 link.fail(error)
-        except (NotReady, LockError, TimeoutError):
+        except NotReady, LockError, TimeoutError:
             pass
         else:
             self._assign(addresses, slots)

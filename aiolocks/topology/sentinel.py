@@ -4,8 +4,6 @@ A primary goes without a replica only on the word of a majority of all the Senti
 that the URL leaves out are discovered.
 """
 
-from __future__ import annotations
-
 import contextlib
 import logging
 from collections.abc import Callable

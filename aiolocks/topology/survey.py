@@ -1,7 +1,5 @@
 """Put one question to several servers at once."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 from collections.abc import Sequence
@@ -15,7 +13,7 @@ from aiolocks.link.query import query
 from aiolocks.link.wire import Command
 from aiolocks.tasks import spawn
 
-Answers = list[tuple[Endpoint, list[Any]]]
+type Answers = list[tuple[Endpoint, list[Any]]]
 
 
 async def survey(endpoints: Sequence[Endpoint], *commands: Command) -> Answers:

@@ -1,6 +1,4 @@
 import contextlib
-import os
-import shutil
 import sys
 from pathlib import Path
 
@@ -21,10 +19,4 @@ async def stage(server, tmp_path):
 
 @pytest.fixture
 def uwsgi():
-    """The path of uWSGI, which needs a C compiler to install and so is not in the `test` extra."""
-    if found := shutil.which("uwsgi", path=Path(sys.executable).parent):
-        return found
-    message = "NEEDS uWSGI: pip install uwsgi"
-    if os.environ.get("CI") == "true":
-        pytest.fail(message)
-    pytest.skip(message)
+    return str(Path(sys.executable).with_name("uwsgi"))

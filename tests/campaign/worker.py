@@ -24,7 +24,7 @@ ENDING = 90  # seconds in which the operations under way must end
 async def _attempt(scene, operation):
     try:
         await operation(scene)
-    except (aiolocks.LockTimeoutError, aiolocks.LockLostError, aiolocks.UnavailableError):
+    except aiolocks.LockTimeoutError, aiolocks.LockLostError, aiolocks.UnavailableError:
         pass
     except Exception:
         scene.log.text("error", traceback.format_exc())

@@ -200,14 +200,9 @@ async def test_a_client_does_not_grow_with_the_names_it_has_used(connect, server
     assert await blocks_after(map(str, range(1000, 6000))) - before < 1000
 
 
-@pytest.mark.skipif(sys.version_info < (3, 12), reason="eager tasks came with Python 3.12")
 @pytest.mark.parametrize("method", ["lock", "fair_lock"])
 async def test_eager_tasks_exclude_each_other_and_leave_nothing(connect, basic_backend, namespace, method):
-    def eager(loop, coroutine, **keywords):
-        # `asyncio.eager_task_factory` of Python 3.13.0 refuses the keywords that uvloop passes.
-        return asyncio.Task(coroutine, loop=loop, **{**keywords, "eager_start": True})
-
-    asyncio.get_running_loop().set_task_factory(eager)
+    asyncio.get_running_loop().set_task_factory(asyncio.eager_task_factory)
     lock, balance = getattr(connect(), method)("job"), 0
 
     async def deposit():

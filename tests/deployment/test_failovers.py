@@ -11,6 +11,8 @@ from aiolocks.protocol import layout
 from tests.deployment.crowd import BUSY, KEPT, Crowd
 from tests.rig import Cluster, Replicated, Sentinel, block_until, until
 
+pytestmark = [pytest.mark.slow, pytest.mark.failover]
+
 DEPLOYMENTS = {"list": Replicated, "sentinel": Sentinel, "cluster": partial(Cluster, replicas=1)}
 
 

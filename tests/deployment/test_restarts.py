@@ -90,4 +90,4 @@ async def test_a_cluster_that_stays_down_beyond_the_grace_hears_its_holders_firs
         async with other.lock(name):
             return hold.lost
 
-    assert all(await asyncio.gather(*map(was_told_first, names, holds)))
+    assert all(await asyncio.gather(*map(was_told_first, names, holds, strict=True)))

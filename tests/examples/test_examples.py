@@ -61,6 +61,7 @@ def test_the_flash_sale_sells_exactly_the_stock_and_only_with_the_lock(example):
     assert int(sold["aiolocks"]) == 200 < int(sold["No lock"])
 
 
+@pytest.mark.slow
 def test_a_thousand_duplicates_on_four_workers_refund_once(example):
     assert example("fastapi_refund").splitlines() == [
         "1000 submits at once, to 4 workers: 1000 x 200",

@@ -214,7 +214,7 @@ class Partitions(Kind):
             assert sizes[-1] == math.ceil(self.count / len(after)) <= sizes[0] + 1
             had = sorted(len(before.get(worker, ())) for worker in after)
             stayed = sum(len(share & before.get(worker, set())) for worker, share in after.items())
-            assert stayed == sum(map(min, had, sizes)), "more partitions moved than had to"
+            assert stayed == sum(map(min, had, sizes, strict=True)), "more partitions moved than had to"
 
 
 def _shares(resource):

@@ -105,7 +105,7 @@ async def test_opposite_orders_do_not_deadlock(basic_backend, connect, kind, cli
             async with MultiLock(*map(make, names)):
                 await tally.add(0.001)
 
-    await soon(asyncio.gather(*map(work, makers * 4, ["ab", "ba", "ba", "ab"])), 30)
+    await soon(asyncio.gather(*map(work, (makers * 4)[:4], ["ab", "ba", "ba", "ab"], strict=True)), 30)
     assert tally.value == 20
 
 

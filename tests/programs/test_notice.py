@@ -164,7 +164,6 @@ async def test_tokens_rise_while_a_relayed_lock_is_evicted_again_and_again(conne
 
 
 async def swallows_cancellations(log):
-    """As a loop on `wait_for` does on Python 3.11, when its argument is always ready."""
     for _ in range(5):
         with contextlib.suppress(asyncio.CancelledError):
             await asyncio.sleep(5)
@@ -219,16 +218,18 @@ async def in_a_task_group(coroutine):
 @pytest.mark.parametrize(
     "run", [lambda it: it, asyncio.gather, in_a_task_group], ids=["itself", "gather", "group"]
 )
-async def test_a_block_that_loops_on_wait_for_is_stopped_before_the_next_enters(connect, run):
+@pytest.mark.parametrize("swallows", [False, True])
+async def test_a_block_that_loops_on_wait_for_is_stopped_before_the_next_enters(connect, run, swallows):
     reader, log = asyncio.StreamReader(), []
 
     async def read_lines():
         log.append("in")
+        if swallows:
+            await swallows_cancellations(log)
         while "next" not in log:
             reader.feed_data(b"line\n")
             await asyncio.wait_for(reader.readline(), 5)
-            if sys.version_info >= (3, 12):  # where `wait_for` would never let the loop turn
-                await asyncio.sleep(0)
+            await asyncio.sleep(0)  # `wait_for` never lets the loop turn if its argument is ready
 
     async def work():
         with pytest.raises(LockLostError):

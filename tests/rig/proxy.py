@@ -19,7 +19,7 @@ LOADING = "LOADING Redis is loading the dataset in memory"
 class Fault:
     """Lasts until `end`, the end of its `with` block, or `Proxy.heal`."""
 
-    proxy: "Proxy"
+    proxy: Proxy
     kind: str
     direction: str = "both"
     only: str = "all"

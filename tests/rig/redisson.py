@@ -21,14 +21,15 @@ from .deployments import Sentinel
 from .host import HOST, process_group
 from .servers import Running
 
-VERSIONS = ("3.52.0", "4.8.0")  # the newest of each line
+VERSIONS = ("3.52.0", "4.9.0")  # the newest of each line
+JAVA = "25"
 SOURCE = Path(__file__).with_name("java")
 BUILT = Path(__file__).parents[2] / "build" / "redisson"
-_CLASSPATH_GOAL = "org.apache.maven.plugins:maven-dependency-plugin:3.6.1:build-classpath"
+_CLASSPATH_GOAL = "org.apache.maven.plugins:maven-dependency-plugin:3.11.0:build-classpath"
 
 
 class MissingJava(Exception):
-    """There is no JDK or no Maven, or Maven cannot fetch Redisson."""
+    """There is no JDK that is new enough, or no Maven, or Maven cannot fetch Redisson."""
 
 
 class JavaError(Exception):
@@ -57,7 +58,18 @@ def classpath(version):
             if fetched.returncode:
                 raise MissingJava(f"Maven could not fetch Redisson {version}: {fetched.stdout[:500]}")
         if not (folder / "Peer.class").exists():
-            subprocess.run(["javac", "-cp", jars.read_text(), "-d", folder, SOURCE / "Peer.java"], check=True)
+            command = [
+                "javac",
+                "--release",
+                JAVA,
+                "-cp",
+                jars.read_text(),
+                "-d",
+                folder,
+                SOURCE / "Peer.java",
+            ]
+            if (compiled := subprocess.run(command, capture_output=True, text=True)).returncode:
+                raise MissingJava(f"javac could not compile for Java {JAVA}: {compiled.stderr[:500]}")
     return f"{folder}{os.pathsep}{jars.read_text()}"
 
 

@@ -82,7 +82,7 @@ class Worker(Running):
     async def _next(self):
         try:
             kind, value = await _read(self._pipe)
-        except (EOFError, ConnectionResetError):
+        except EOFError, ConnectionResetError:
             return "ended", None
         if kind == "error":
             raise WorkerError(value)

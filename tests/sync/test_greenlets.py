@@ -1,6 +1,5 @@
 """The blocking API under gevent, however late it patches; and under eventlet."""
 
-import sys
 import textwrap
 
 import pytest
@@ -121,8 +120,8 @@ def test_a_child_forked_while_a_greenlet_waits_is_not_left_waiting(run_patched):
             os.waitpid(child, 0)
         print(waiter.get(timeout=10))
     """
-    # On Python 3.13, gevent's own fork hook complains of any thread that is older than its patch.
-    assert run_patched(program, quiet=sys.version_info < (3, 13)) == ["refused", "False", "True", "entered"]
+    # gevent's own fork hook complains of any thread that is older than its patch.
+    assert run_patched(program, quiet=False) == ["refused", "False", "True", "entered"]
 
 
 def test_the_async_api_works_in_a_patched_process(run_patched):

@@ -1,7 +1,5 @@
 """Starting, forking and exiting, in programs of their own."""
 
-import sys
-
 import pytest
 
 
@@ -146,8 +144,6 @@ def test_threads_that_make_their_first_calls_together_share_one_loop(run):
 
 @pytest.mark.parametrize("before", ["", "lock.locked()"], ids=["first use", "later use"])
 def test_a_thread_that_outlives_the_main_one_connects_by_name(run, before):
-    if not before and (3, 12) <= sys.version_info < (3, 12, 3):
-        pytest.skip("this Python starts no thread once the main one has ended")
     output = run(f"""
         def late():
             threading.main_thread().join()

@@ -1,11 +1,8 @@
 """What MultiLock and RedLock share: they are locks made of other locks."""
 
-from __future__ import annotations
-
 import asyncio
 import random
 from collections.abc import Hashable, Iterable, Sequence
-from typing import Generic, TypeVar
 
 from aiolocks.arguments import UNSET
 from aiolocks.claims.attempt import Owner, deadlock_error
@@ -21,12 +18,10 @@ from aiolocks.primitives.lockable import Lockable
 from aiolocks.primitives.options import Options, Term
 from aiolocks.sessions import Sessions
 
-M = TypeVar("M", bound=Lockable)
-
 MAX_MEMBERS = 10_000
 
 
-def read_members(locks: Sequence[object], kind: type[M], what: str) -> list[M]:
+def read_members[M: Lockable](locks: Sequence[object], kind: type[M], what: str) -> list[M]:
     if not 1 <= len(locks) <= MAX_MEMBERS:
         raise ValueError(f"{what} needs between 1 and {MAX_MEMBERS} locks, not {len(locks)}")
     members = []
@@ -62,7 +57,7 @@ class Backoff(CompositeWait):
         self._brief *= 2
 
 
-class Composite(Lockable, Generic[M]):
+class Composite[M: Lockable](Lockable):
     """A lock whose hold is made of holds of its `members`, which are in the order of their places."""
 
     __slots__ = ("members",)

@@ -11,8 +11,6 @@ come after it. So multi-locks cannot deadlock with each other.
 4. When it gets the member that it waited for, it goes back to 1.
 """
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Sequence
 from typing import Self, Unpack

@@ -1,7 +1,5 @@
 """The hold of a Redlock."""
 
-from __future__ import annotations
-
 from aiolocks.claims.claim import Claim
 from aiolocks.claims.ports import Outcome
 from aiolocks.clock import call_later, now

@@ -4,15 +4,13 @@ It asks all its members at once. If a majority cannot be had, it gives back what
 member, the lead, which is the same for every contender. Whoever gets the lead waits a little for the others.
 """
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import dataclasses
 import hashlib
 from collections import Counter
 from collections.abc import Callable, Coroutine, Sequence
-from typing import Any, Self, TypeVar, Unpack, cast
+from typing import Any, Self, Unpack, cast
 
 from aiolocks import clock
 from aiolocks.claims.attempt import Owner
@@ -29,8 +27,6 @@ from aiolocks.primitives.named_lock import NamedLock
 from aiolocks.primitives.options import LockOptions, Options, Term, read_options
 from aiolocks.records import Info
 from aiolocks.tasks import resolve, spawn
-
-T = TypeVar("T")
 
 _LOOK_AGAIN = 0.1  # at whether a member that has not answered is still worth waiting for
 _STRAGGLERS_GET = 0.002  # after a majority has granted: a few more answers can save a round trip
@@ -114,7 +110,7 @@ class MajorityOf(Composite[NamedLock]):
     async def force_release(self, caller: Owner | None) -> bool:
         return (await self._poll(lambda member: member.force_release(caller), bool))[0]
 
-    async def _poll(
+    async def _poll[T](
         self, ask: Callable[[NamedLock], Coroutine[Any, Any, T]], says_held: Callable[[T], bool]
     ) -> list[T]:
         """Ask every member, and give the answers that say "held" if a majority may, else the others."""

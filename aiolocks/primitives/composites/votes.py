@@ -1,7 +1,5 @@
 """A Redlock's standing with each of its members, and the token that a majority of them agrees on."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Callable, Sequence
 from functools import partial

@@ -1,10 +1,7 @@
 """Running a function on one host at a time."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
 
 from aiolocks import clock
 from aiolocks.errors import ClosedError, LockError, LockLostError, UnavailableError
@@ -14,7 +11,6 @@ from aiolocks.primitives.options import Options
 
 log = logging.getLogger("aiolocks")
 
-T = TypeVar("T")
 
 CAMPAIGN_PAUSE = 0.5
 
@@ -34,7 +30,7 @@ def campaigns_again(name: str, error: LockError, still_leads: bool, finished: bo
     return not finished
 
 
-async def lead(lock: Lock, run: Callable[[], Awaitable[T]]) -> T:
+async def lead[T](lock: Lock, run: Callable[[], Awaitable[T]]) -> T:
     while True:
         hold, results = None, []
         try:

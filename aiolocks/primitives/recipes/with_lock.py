@@ -1,22 +1,18 @@
 """A lock around a function, named from its arguments."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 import re
 import string
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping, Sequence
-from typing import Any, Literal, ParamSpec, TypeVar
+from typing import Any, Literal
 
 from aiolocks import arguments
 from aiolocks.errors import LockTimeoutError
 from aiolocks.primitives.lock import Lock
 
-P = ParamSpec("P")
-T = TypeVar("T")
-Name = str | Callable[..., str]
-OnBusy = Literal["raise", "skip"]
+type Name = str | Callable[..., str]
+type OnBusy = Literal["raise", "skip"]
 
 
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+>")
@@ -79,7 +75,7 @@ def skips(on_busy: OnBusy, wait: float | None) -> bool:
     return on_busy == "skip"
 
 
-def guard(
+def guard[**P, T](
     function: Callable[P, Awaitable[T]], name: Name, make_lock: Callable[[str], Lock], skips: bool
 ) -> Callable[P, Coroutine[Any, Any, T | None]]:
     name_for = namer(name, function)

@@ -1,7 +1,5 @@
 """A meeting point for a fixed number of parties."""
 
-from __future__ import annotations
-
 import dataclasses
 from functools import partial
 

@@ -4,12 +4,10 @@ A caller first reads the result. If none is kept, it queues for the one turn to 
 turn only while no result is kept, and sends every waiter away when one is, to read it.
 """
 
-from __future__ import annotations
-
 import inspect
 import json
 from collections.abc import Awaitable, Callable, Coroutine
-from typing import Any, ParamSpec, Protocol, TypeVar
+from typing import Any, Protocol
 
 from aiolocks import arguments
 from aiolocks.arguments import Duration
@@ -26,9 +24,6 @@ from aiolocks.protocol import inspection, layout, results
 from aiolocks.records import Info
 from aiolocks.session import Session
 from aiolocks.sessions import Sessions
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 
 class Codec(Protocol):
@@ -135,7 +130,9 @@ class Once:
     def __repr__(self) -> str:
         return f"<aiolocks once {self.name!r}>"
 
-    async def run(self, function: Callable[P, Awaitable[T]], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    async def run[**P, T](
+        self, function: Callable[P, Awaitable[T]], /, *args: P.args, **kwargs: P.kwargs
+    ) -> T:
         """Give the kept result; or wait for whoever is making it; or make it, with `await function(...)`.
 
         Every caller gets the result as the codec decodes it, so with JSON a tuple comes back as a list.

@@ -5,8 +5,6 @@ share, which is dealt anew when members have come or gone. It then leads each pa
 that partition's own lock. Only the locks keep workers apart, so a share that is out of date does no harm.
 """
 
-from __future__ import annotations
-
 import asyncio
 import inspect
 from collections.abc import Awaitable, Callable

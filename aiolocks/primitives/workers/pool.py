@@ -1,7 +1,5 @@
 """A semaphore whose permits have names."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Coroutine, Iterable
 from typing import Any

@@ -1,7 +1,5 @@
 """A limit on how many permits are granted in any period."""
 
-from __future__ import annotations
-
 from types import TracebackType
 
 from aiolocks import arguments

@@ -1,7 +1,5 @@
 """The working side of a once, and of a worker's membership of some partitions."""
 
-from __future__ import annotations
-
 from collections.abc import Awaitable, Callable
 
 from aiolocks.arguments import UNSET

@@ -1,21 +1,4 @@
-import java.io.BufferedReader;
-import java.io.InputStreamReader;
-import java.nio.charset.StandardCharsets;
-import java.nio.file.Files;
-import java.nio.file.Path;
-import java.nio.file.StandardOpenOption;
-import java.util.ArrayList;
-import java.util.List;
-import java.util.Map;
-import java.util.concurrent.Callable;
-import java.util.concurrent.ConcurrentHashMap;
-import java.util.concurrent.ExecutorService;
-import java.util.concurrent.Executors;
-import java.util.concurrent.Future;
-import java.util.concurrent.ThreadLocalRandom;
-import java.util.concurrent.TimeUnit;
-import java.util.stream.Collectors;
-import java.util.stream.LongStream;
+import module java.base;
 import org.redisson.Redisson;
 import org.redisson.api.RFencedLock;
 import org.redisson.api.RLock;
@@ -32,11 +15,11 @@ public class Peer {
   static final Map<String, RedissonClient> clients = new ConcurrentHashMap<>();
   static final Map<String, ExecutorService> threads = new ConcurrentHashMap<>();
 
-  public static void main(String[] arguments) throws Exception {
+  void main() throws Exception {
     var input = new BufferedReader(new InputStreamReader(System.in, StandardCharsets.UTF_8));
     for (String line; (line = input.readLine()) != null; ) {
       String[] words = line.split("\t");
-      threads.computeIfAbsent(words[1], name -> Executors.newSingleThreadExecutor()).submit(() -> {
+      threads.computeIfAbsent(words[1], _ -> Executors.newSingleThreadExecutor()).submit(() -> {
         String reply;
         try {
           reply = "ok\t" + carryOut(words[2], List.of(words).subList(3, words.length));
@@ -64,37 +47,32 @@ public class Peer {
       return race(client, words.get(1), Long.parseLong(words.get(2)), words.subList(3, words.size()));
     }
     RLock lock = lockOf(client, words.get(1), words.get(2));
-    switch (verb) {
-      case "take": // with a wait and a lease in milliseconds; a lease of -1 is renewed
-        return lock.tryLock(Long.parseLong(words.get(3)), Long.parseLong(words.get(4)), TimeUnit.MILLISECONDS);
-      case "release":
+    return switch (verb) {
+      // With a wait and a lease in milliseconds. A lease of -1 is renewed.
+      case "take" -> lock.tryLock(Long.parseLong(words.get(3)), Long.parseLong(words.get(4)), TimeUnit.MILLISECONDS);
+      case "release" -> {
         lock.unlock();
-        return true;
-      case "force":
-        return lock.forceUnlock();
-      case "locked":
-        return lock.isLocked();
-      case "owned":
-        return lock.isHeldByCurrentThread();
-      case "token":
-        return ((RFencedLock) lock).getToken();
-      case "count":
-        return count(lock, words.get(1).equals("read"), Path.of(words.get(3)), Integer.parseInt(words.get(4)));
-      default:
-        throw new IllegalArgumentException(verb);
-    }
+        yield true;
+      }
+      case "force" -> lock.forceUnlock();
+      case "locked" -> lock.isLocked();
+      case "owned" -> lock.isHeldByCurrentThread();
+      case "token" -> ((RFencedLock) lock).getToken();
+      case "count" -> count(lock, words.get(1).equals("read"), Path.of(words.get(3)), Integer.parseInt(words.get(4)));
+      default -> throw new IllegalArgumentException(verb);
+    };
   }
 
   static RLock lockOf(RedissonClient client, String kind, String name) {
-    switch (kind) {
-      case "plain": return client.getLock(name);
-      case "fair": return client.getFairLock(name);
-      case "fenced": return client.getFencedLock(name);
-      case "spin": return client.getSpinLock(name);
-      case "read": return client.getReadWriteLock(name).readLock();
-      case "write": return client.getReadWriteLock(name).writeLock();
-      default: throw new IllegalArgumentException(kind);
-    }
+    return switch (kind) {
+      case "plain" -> client.getLock(name);
+      case "fair" -> client.getFairLock(name);
+      case "fenced" -> client.getFencedLock(name);
+      case "spin" -> client.getSpinLock(name);
+      case "read" -> client.getReadWriteLock(name).readLock();
+      case "write" -> client.getReadWriteLock(name).writeLock();
+      default -> throw new IllegalArgumentException(kind);
+    };
   }
 
   /** Read a number in a file, pause, and write it back plus one. A reader checks that it has not changed. */
@@ -147,7 +125,7 @@ public class Peer {
         Thread.sleep(ThreadLocalRandom.current().nextInt(100));
         for (long left = 0; left <= end; ) {
           log.add(System.nanoTime());
-          try (AutoCloseable held = enter.call()) {
+          try (var _ = enter.call()) {
             log.add(System.nanoTime());
             log.add(left = System.nanoTime());
           }

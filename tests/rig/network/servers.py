@@ -75,7 +75,7 @@ class Balancer(servers.Running):
     def _listens(self):
         try:
             return self._order("show info")
-        except (FileNotFoundError, ConnectionRefusedError):
+        except FileNotFoundError, ConnectionRefusedError:
             return False
 
     def _order(self, line):
