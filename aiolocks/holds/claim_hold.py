@@ -18,13 +18,11 @@ from aiolocks.tasks import describe
 class ClaimHold(HoldState):
     """The hold of a lock with one name. One that `has_place` in the relay queue may pass its claim on."""
 
-    __slots__ = ("_has_place", "_passes", "_renewers", "claim")
+    __slots__ = ("_has_place", "claim")
 
     def __init__(self, scope: Scope, claim: Claim, key: Key, stoppable: bool, has_place: bool) -> None:
         HoldState.__init__(self, scope, claim.token, key, stoppable)
         self.claim, self._has_place = claim, has_place
-        self._passes = claim.passes
-        self._renewers = 1 if claim.policy.renews else 0
         claim.hand_to(self)
 
     @property
@@ -33,7 +31,7 @@ class ClaimHold(HoldState):
 
     @property
     def id(self) -> str:
-        return self.claim.id.decode() + (f".{self._passes}" if self._passes else "")
+        return self.claim.id.decode()
 
     def label(self) -> bytes:
         task = "" if (owner := self.owner) is None else describe(owner)
@@ -75,13 +73,17 @@ class ClaimHold(HoldState):
             self.scope.claimant.relay_queue.vacate(self.claim.request.field)
 
     def renews(self) -> bool:
-        return self._renewers > 0
+        renewers = self._extras.renewers
+        return self.claim.policy.renews if renewers is None else renewers > 0
 
     def keep_renewed(self, more: int) -> None:
-        self._renewers += more
+        extras = self._own_extras()
+        if extras.renewers is None:
+            extras.renewers = 1 if self.claim.policy.renews else 0
+        extras.renewers += more
         renewed = self.scope.claimant.scheduler.renewed
         self._vacate()  # its policy no longer says how long it lasts
-        self.claim.follow(renewed if self._renewers > 0 else leases.fixed(renewed.lease))
+        self.claim.follow(renewed if self.renews() else leases.fixed(renewed.lease))
 
     def _outcome(self) -> Outcome:
         return self.scope.claimant.loop.create_future()
@@ -128,6 +130,16 @@ class ClaimHold(HoldState):
                 f"{self.name!r} is held for both reading and writing: release one first", self.name
             )
         return [*super().detachable(), self.claim]
+
+
+class RelayedHold(ClaimHold):
+    """The hold of a claim that earlier local callers have held too."""
+
+    __slots__ = ()
+
+    @property
+    def id(self) -> str:
+        return f"{super().id}.{self.token}"
 
 
 class ReadHold(ClaimHold):

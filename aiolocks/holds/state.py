@@ -24,6 +24,7 @@ from aiolocks.errors import LockError, LockLostError, NotOwnerError
 from aiolocks.events import Reporter
 from aiolocks.holds import marks, threads
 from aiolocks.holds.block import Block
+from aiolocks.holds.extras import NO_EXTRAS, Extras
 from aiolocks.holds.garbage import collector
 from aiolocks.holds.ownership import Key, OwnershipTable
 from aiolocks.lifecycle import ABANDONED, OPEN
@@ -55,53 +56,36 @@ class Scope:
     flush: Callable[[], None]  # writes what has been sent, without waiting for the loop to turn
 
 
-class _Extras:
-    """What most holds never have. Those share one empty record, since a client may have a million."""
-
-    __slots__ = ("deadline", "groups", "jobs", "renewed_at", "reporter", "watchers")
-
-    deadline: float
-
-    def __init__(self) -> None:
-        self.groups: tuple[HoldState, ...] = ()
-        self.jobs: tuple[threads.Job, ...] = ()  # in threads, which its blocks left running
-        self.renewed_at = 0  # the depth of a re-entry that made a fixed lease a renewed one
-        self.reporter: Reporter | None = None
-        self.watchers: tuple[asyncio.Event, ...] = ()
-
-
-_NO_EXTRAS: Final = _Extras()
-
-
 class HoldState(Listener):
     """A lock or permits, held. The ownership table lists it under `key`."""
 
     __slots__ = (
         "__weakref__", "_extras", "_handle", "acquirer", "blocks", "count", "key", "reason", "scope",
-        "serial", "stoppable", "token",
+        "serial", "token",
     )  # fmt: skip
 
     def __init__(self, scope: Scope, token: int, key: Key, stoppable: bool) -> None:
-        self.scope, self.token, self.stoppable = scope, token, stoppable
+        self.scope, self.token = scope, token
         self.key: Key | None = key  # None once it is out of the table
         self.count = 1
         self.reason: str | None = None  # why it was lost
         self.blocks: tuple[Block[HoldState], ...] = ()
         self._handle: Any = None  # or a weak reference to it: see `has_handle`
-        self._extras = _NO_EXTRAS
+        self._extras: Extras[HoldState] = NO_EXTRAS
+        if not stoppable:
+            self._own_extras().stoppable = False
         mark = marks.latest()
         self.acquirer: weakref.ref[Any] | None = None if mark is None else mark[0]
         self.serial = 0 if mark is None else mark[1]  # with `acquirer`, the mark of its acquisition
 
-    def _own_extras(self) -> _Extras:
+    def _own_extras(self) -> Extras[HoldState]:
         """Its extras, to be changed."""
-        if self._extras is _NO_EXTRAS:
-            self._extras = _Extras()
+        if self._extras is NO_EXTRAS:
+            self._extras = Extras()
         return self._extras
 
     @property
     def groups(self) -> tuple[HoldState, ...]:
-        """Those that it is a part of."""
         return self._extras.groups
 
     @groups.setter
@@ -110,8 +94,11 @@ class HoldState(Listener):
 
     @property
     def deadline(self) -> float:
-        """Once it is lost: from when somebody else may be in."""
         return self._extras.deadline
+
+    @property
+    def stoppable(self) -> bool:
+        return self._extras.stoppable
 
     def report_to(self, reporter: Reporter) -> None:
         self._own_extras().reporter = reporter
@@ -344,7 +331,7 @@ class HoldState(Listener):
             return None
         self._handle = None  # which spares `unlist` a weak reference
         self.unlist()
-        return self._end(how) if self._extras is _NO_EXTRAS else self._finish(how)
+        return self._end(how) if self._extras is NO_EXTRAS else self._finish(how)
 
     def _finish(self, how: Ending) -> Outcome | None:
         """End it once its threads have, and tell whoever is interested."""

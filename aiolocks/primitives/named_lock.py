@@ -7,7 +7,7 @@ from aiolocks.claims.attempt import Attempt, Owner
 from aiolocks.claims.claim import Claim
 from aiolocks.errors import DeadlockError
 from aiolocks.holds import marks
-from aiolocks.holds.claim_hold import ClaimHold, ReadHold
+from aiolocks.holds.claim_hold import ClaimHold, ReadHold, RelayedHold
 from aiolocks.holds.ownership import Key
 from aiolocks.holds.state import HoldState
 from aiolocks.primitives.holdable import ancestors_holds, evict, warn_if_stuck
@@ -102,11 +102,13 @@ class NamedLock(Lockable):
         listing = self.listing(session)
         if key in listing:  # a lost one, which a lock that is not reentrant replaces
             listing[key].unlist()
-        hold = listing[key] = (
-            ReadHold(session.scope, claim, key, self.options.stoppable, attempt.has_parent)
-            if self.is_shared
-            else ClaimHold(session.scope, claim, key, self.options.stoppable, attempt.has_place)
-        )
+        hold: ClaimHold
+        if self.is_shared:
+            hold = ReadHold(session.scope, claim, key, self.options.stoppable, attempt.has_parent)
+        else:
+            kind = RelayedHold if claim.passes else ClaimHold
+            hold = kind(session.scope, claim, key, self.options.stoppable, attempt.has_place)
+        listing[key] = hold
         return hold
 
     async def _among_own(

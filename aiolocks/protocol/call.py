@@ -38,9 +38,7 @@ END: Final = b"\r\n"
 
 
 def packed_prefix(script: bytes, arguments: int) -> bytes:
-    return b"*%d" % (4 + arguments) + b"".join(
-        BEFORE[len(word)] + word for word in (b"EVALSHA", script, b"1")
-    )
+    return b"*%d\r\n$7\r\nEVALSHA\r\n$40\r\n%b\r\n$1\r\n1" % (4 + arguments, script)
 
 
 class Call[T](NamedTuple):

@@ -15,8 +15,6 @@ _PACKED_ACQUIRE: Final = packed_prefix(registry.ACQUIRE, 7)
 _PACKED_RELEASE: Final = packed_prefix(registry.RELEASE, 2)
 _PACKED_RENEW: Final = packed_prefix(registry.RENEW, 3)
 _RELEASE: Final = script_prefix(registry.RELEASE)
-_RENEW: Final = script_prefix(registry.RENEW)
-_REFRESH: Final = script_prefix(registry.REFRESH)
 
 
 Granted = int  # the claim is granted, and this is its fencing token
@@ -127,15 +125,19 @@ def read_acquire(field: bytes, reply: Any) -> Granted | Queued | Busy | Verdict:
 # Refresh and renew take many claims of one bucket.
 
 
-def _batch(fields: Sequence[bytes], claim_ids: Sequence[bytes], terms: Sequence[bytes]) -> Command:
-    words = [b""] * (3 * len(fields))
-    words[0::3], words[1::3], words[2::3] = fields, claim_ids, terms
-    return tuple(words)
+def _batch(script: bytes, key: bytes, *columns: Sequence[bytes]) -> bytes:
+    """The call whose arguments are each claim's word from each column."""
+    step = 2 * len(columns)
+    parts = [b""] * (step * len(columns[0]))
+    for number, words in enumerate(columns):
+        parts[2 * number :: step] = [BEFORE[len(word)] for word in words]
+        parts[2 * number + 1 :: step] = words
+    return packed_prefix(script, len(parts) // 2) + BEFORE[len(key)] + key + b"".join(parts) + END
 
 
-def refresh(key: bytes, fields: Sequence[bytes], ids: Sequence[bytes], terms: Sequence[bytes]) -> Command:
+def refresh(key: bytes, fields: Sequence[bytes], ids: Sequence[bytes], terms: Sequence[bytes]) -> bytes:
     """Keep waiting claims in their places."""
-    return *_REFRESH, key, *_batch(fields, ids, terms)
+    return _batch(registry.REFRESH, key, fields, ids, terms)
 
 
 def read_refresh(reply: list[int | bytes]) -> list[Granted | Queued | Verdict]:
@@ -148,9 +150,9 @@ def _read_refreshed(reply: int | bytes) -> Granted | Queued | Verdict:
     return reply if reply > 0 else Queued(-reply / 1e6) if reply else Verdict.GONE
 
 
-def renew(key: bytes, fields: Sequence[bytes], ids: Sequence[bytes], terms: Sequence[bytes]) -> Command:
+def renew(key: bytes, fields: Sequence[bytes], ids: Sequence[bytes], terms: Sequence[bytes]) -> bytes:
     """Hold granted claims for another term."""
-    return *_RENEW, key, *_batch(fields, ids, terms)
+    return _batch(registry.RENEW, key, fields, ids, terms)
 
 
 def confirm(key: bytes, field: bytes, claim_id: bytes, term: bytes) -> bytes:

@@ -79,17 +79,18 @@ async def test_the_named_kinds_are_one_resource_and_count_re_entry_together(conn
 
 @pytest.mark.parametrize("lease", [None, 30])
 async def test_a_plain_lock_passes_between_local_tasks_without_asking_redis(connect, proxy, lease):
-    lock, tokens = connect(proxy).lock("job", lease=lease), []
+    lock, tokens, ids = connect(proxy).lock("job", lease=lease), [], set()
 
     async def work():
         for _ in range(20):
             async with lock as hold:
                 tokens.append(hold.token)
+                ids.add(hold.id)
                 await asyncio.sleep(0)
 
     await asyncio.gather(*(work() for _ in range(20)))
 
-    assert tokens == sorted(set(tokens))
+    assert tokens == sorted(set(tokens)) and len(ids) == len(tokens)
     assert sum(map(is_acquire, proxy.commands)) < len(tokens) / 2
     assert await visit(connect().lock("job")) > tokens[-1]
 
