@@ -18,7 +18,7 @@ from aiolocks.link import handshake, refusals
 from aiolocks.link.dialer import STEP_TIMEOUT, Contact, Dialer
 from aiolocks.link.failures import CannotConnect, NotReady, TooManyClients, WritesRefused
 from aiolocks.link.inbox import Inbox
-from aiolocks.link.marks import MarkKeeper
+from aiolocks.link.marks import Grace, MarkKeeper
 from aiolocks.link.primary import Primary
 from aiolocks.link.replicas import AskAgain, ReplicaWatch
 from aiolocks.link.wire import Wire
@@ -35,7 +35,7 @@ class Connection(NamedTuple):
     wire: Wire
     greeting: handshake.Greeting
     confirmations: int
-    grace: float
+    grace: Grace
     refusal: WritesRefused | None  # it takes no writes, so its marks are not in order
 
 
@@ -158,17 +158,16 @@ class Connector:
         async with clock.timeout(timeout):
             await handshake.prepare(wire, endpoint, *user.probe, self._sharded)
         await self._inbox.attach(endpoint, greeting.run_id, self._subscribe_timeout + 4 * greeting.round_trip)
-        grace_ends, refusal = 0.0, None
+        grace, refusal = Grace(), None
         try:
             async with clock.timeout(timeout):
                 grace = await self._marks.check(wire, endpoint, greeting, user.keys)
-            grace_ends = now() + grace
         except WritesRefused as error:
             refusal = error
         confirmations = await self._count_replicas(contact)
         if not wire.is_open:
             raise NotReady("the connection was lost")
-        return Connection(wire, greeting, confirmations, grace_ends - now(), refusal)
+        return Connection(wire, greeting, confirmations, grace, refusal)
 
     async def _count_replicas(self, contact: Contact) -> int:
         if self._config.replicas is not None:

@@ -275,7 +275,7 @@ class Link:
             Pipeline(wire, self._config.replica_timeout, self._refused, self.drop),
         )
         self._stays_connected, self._can_wait = False, greeting.can_wait
-        self._note_grace(connection.grace, everywhere=True)
+        self._note_grace(connection.grace.ends - now(), connection.grace.everywhere)
         self._begin_epoch()
         self._host.recheck(self)
         self._try_writing()

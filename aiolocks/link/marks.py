@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from hiredis import ReplyError
 
+from aiolocks.clock import now
 from aiolocks.config import Config, Endpoint
 from aiolocks.link import refusals
 from aiolocks.link.handshake import Greeting, checked
@@ -24,6 +25,13 @@ class Unmarked(NamedTuple):
 
     key: bytes
     asking: bool  # it is migrating to this server
+
+
+class Grace(NamedTuple):
+    """When one ends, on the client's clock, and whether it is for the whole server or only some buckets."""
+
+    ends: float = 0.0
+    everywhere: bool = True
 
 
 def _is_redirected(reply: Any) -> bool:
@@ -46,10 +54,10 @@ class MarkKeeper:
         self._server: bytes | None = None  # whose marks were last seen
         self._newest = 0  # the latest time of marking that has been seen there
 
-    async def check(self, wire: Wire, endpoint: Endpoint, greeting: Greeting, keys: Sequence[bytes]) -> float:
-        """See that `keys` are marked as this server's, and give the seconds of grace that are left."""
+    async def check(self, wire: Wire, endpoint: Endpoint, greeting: Greeting, keys: Sequence[bytes]) -> Grace:
+        """See that `keys` are marked as this server's, and give the grace."""
         if endpoint.embedded:
-            return 0.0
+            return Grace()
         server, asking = marks.server_name(greeting.run_id), list[Command]()
         candidates = list(keys)
         if (unmarked := self.unmarked) is not None:
@@ -61,7 +69,7 @@ class MarkKeeper:
                 break
         else:
             self.unmarked = None
-            return 0.0
+            return Grace()
 
         reading = marks.read_reading(checked(reply, endpoint))
         mark = reading.mark
@@ -82,8 +90,20 @@ class MarkKeeper:
         self._note(server, mark.since)
         left = self._grace_left(mark, reading.time)
         if greeting.run_id is None and "uptime_in_seconds" in greeting.info:  # only this shows a restart
-            return max(left, self._config.restart_grace - greeting.uptime)
-        return left
+            return Grace(now() + max(left, self._config.restart_grace - greeting.uptime))
+        # An eviction takes single buckets, and each of those enforces its own grace.
+        ends, another = now() + left, next((other for other in keys if other != key), None)
+        if left and unmarked is not None and another is not None:
+            return Grace(ends, everywhere=not await self._is_intact(wire, another, server))
+        return Grace(ends)
+
+    async def _is_intact(self, wire: Wire, key: bytes, server: bytes) -> bool:
+        """Whether a bucket has this server's mark, and no grace."""
+        (reply,) = await wire.ask([self.reread(key)])
+        if isinstance(reply, ReplyError):
+            return False
+        mark, time, _ = marks.read_reading(reply)
+        return mark is not None and mark.server == server and not self._grace_left(mark, time)
 
     def inherit(self, other: MarkKeeper) -> None:
         self._server = self._server or other._server

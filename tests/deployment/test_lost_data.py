@@ -69,6 +69,25 @@ async def test_an_evicted_bucket_stops_its_holders_first_and_delays_no_other(own
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("loss", ["eviction", "flush"])
+async def test_the_client_that_finds_a_bucket_gone_delays_other_names_only_if_they_went_too(
+    own_server, default, namespace, loss
+):
+    client = default(own_server)
+    holder = await Holder(default(own_server).lock("job"))
+    assert await grants(client, "before")
+    own_server.admin.delete(key_of("job", namespace)) if loss == "eviction" else own_server.admin.flushdb()
+
+    began, entering = time.monotonic(), asyncio.create_task(holder.assert_stops_before(client.lock("job")))
+    await until(lambda: holder.hold.lost)
+    asking = [client.lock("elsewhere").try_lock(), client.redis_py_lock("theirs").try_lock()]
+    done, _ = await asyncio.wait(map(asyncio.ensure_future, asking), timeout=DEFAULTS.restart_grace / 2)
+    assert len(done) == (2 if loss == "eviction" else 0)
+    await entering
+    assert time.monotonic() - began >= DEFAULTS.restart_grace - 0.1
+
+
+@pytest.mark.slow
 async def test_holders_are_told_first_when_a_server_really_evicts(own_server, default, namespace):
     holder = await Holder(default(own_server).lock("job"))
     other = default(own_server)
