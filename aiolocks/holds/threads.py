@@ -17,12 +17,14 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextvars import Context
 from functools import partial
-from types import FrameType, FunctionType
+from types import CodeType, FrameType, FunctionType
 from typing import Any, NamedTuple
 
+from aiolocks import forks
 from aiolocks.holds import marks
 
 _JOB_FRAMES = ("_WorkItem.run", "WorkerThread.run", "WorkerThread._run_job")
+_top_frames = sys._current_frames  # by thread
 
 
 _adopted: weakref.WeakSet[asyncio.Future[Any]] = weakref.WeakSet()  # by a block that ended with an error
@@ -86,17 +88,32 @@ def _collector_paused() -> Iterator[None]:
             gc.enable()
 
 
+# After a fork that runs no hooks, as uWSGI's does, Python still lists the frames of the parent's threads.
+# They lead into stacks that new threads reuse, so following them crashes. They never move, whereas any job
+# of interest begins after the child's first use of a client. So note where every thread is at that time,
+# without keeping a live one's frame and its locals.
+_from_parent: set[tuple[int, CodeType, int]] = set()
+
+
+def _position(frame: FrameType) -> tuple[int, CodeType, int]:
+    return id(frame), frame.f_code, frame.f_lasti
+
+
+forks.on_fork(lambda: _from_parent.update(map(_position, _top_frames().values())))
+
+
 def running_jobs() -> dict[int, Job]:
     """By the thread's identifier."""
+    forks.check()
     with _collector_paused():
         return dict(_running_jobs())
 
 
 def _running_jobs() -> Iterator[tuple[int, Job]]:
-    tops = sys._current_frames()
+    tops = _top_frames()
     tops.pop(threading.get_ident(), None)
     for thread, top in tops.items():
-        frame: FrameType | None = top
+        frame = None if _position(top) in _from_parent else top
         while frame is not None and frame.f_code.co_qualname not in _JOB_FRAMES:
             frame = frame.f_back
         if frame is not None and (job := _job_in(thread, frame)) is not None:
@@ -152,7 +169,7 @@ def _context_in(*values: object) -> Context | None:
 
 def _is_at_work(thread: int, frame: FrameType, awaiter: asyncio.Future[Any]) -> bool:
     with _collector_paused():
-        return thread in sys._current_frames() and frame.f_locals.get("future") is awaiter
+        return thread in _top_frames() and frame.f_locals.get("future") is awaiter
 
 
 def _frames_of(site: object, error: BaseException | None) -> Iterator[FrameType]:

@@ -120,6 +120,32 @@ def test_a_fork_that_runs_no_hooks_is_noticed_by_all_the_childs_threads(run):
     assert output == ["8", "True", "0", "False"]
 
 
+def test_after_a_fork_that_runs_no_hooks_the_parents_threads_are_not_looked_into(run):
+    # Python still lists their frames, parts of which were on stacks that the child's own threads reuse.
+    output, _ = run("""
+        import asyncio, ctypes
+
+        async def cancel_a_block():
+            async with aiolocks.Client(sys.argv[1], **options) as client:
+                await asyncio.to_thread(repr, eval("[" * 90 + "]" * 90))
+                with contextlib.suppress(TimeoutError):
+                    async with client.lock("a"), asyncio.timeout(0.2):
+                        await asyncio.to_thread(time.sleep, 0.1)
+                        await asyncio.gather(*(asyncio.to_thread(time.sleep, 1) for _ in range(2)))
+                print(await client.lock("a").try_lock(), await client.lock("a").try_lock(5), flush=True)
+
+        lock.locked()
+        sys.setswitchinterval(60)
+        time.sleep(0.01)
+        if child := ctypes.PyDLL(None).fork():
+            print(os.waitpid(child, 0)[1])
+        else:
+            asyncio.run(cancel_a_block())
+            os._exit(0)
+    """)
+    assert output == ["False", "True", "0"]
+
+
 def test_threads_that_make_their_first_calls_together_share_one_loop(run):
     output = run("""
         def take():
