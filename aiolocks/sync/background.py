@@ -13,7 +13,6 @@ import contextlib
 import contextvars
 import enum
 import logging
-import select
 import selectors
 import socket
 import threading
@@ -202,7 +201,7 @@ class Background:
         elif timeout != 0 and uwsgi.may_fork() and self._is_idle():
             # Keep away from the GIL from when a caller wakes until the next job. To a client that is a stall.
             self._release_signals()
-            select.select([bell], [], [])
+            green.native_select([bell], [], [])
             timeout = 0
         elif timeout is None or timeout > _LONGEST_POLL:
             timeout = _LONGEST_POLL

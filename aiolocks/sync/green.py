@@ -16,13 +16,15 @@ from typing import Any, Protocol
 from aiolocks.errors import ConfigError
 
 
-def _unpatched(name: str) -> Any:
-    monkey = sys.modules.get("gevent.monkey")
-    return getattr(_thread, name) if monkey is None else monkey.get_original("_thread", name)
+def _unpatched(module: str, name: str) -> Any:
+    if (monkey := sys.modules.get("gevent.monkey")) is not None:
+        return monkey.get_original(module, name)
+    return getattr(importlib.import_module(module), name)
 
 
-native_lock: Callable[[], _thread.LockType] = _unpatched("allocate_lock")
-_start_native_thread = _unpatched("start_new_thread")
+native_lock: Callable[[], _thread.LockType] = _unpatched("_thread", "allocate_lock")
+native_select = _unpatched("select", "select")
+_start_native_thread = _unpatched("_thread", "start_new_thread")
 
 
 class Signal(Protocol):

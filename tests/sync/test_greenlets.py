@@ -153,3 +153,16 @@ def test_eventlet_is_refused(run, before):
     """)
     assert output[0] == "False"  # merely importing it changes nothing
     assert {"eventlet", "gevent,"} <= set(output)
+
+
+def test_in_uwsgis_master_the_idle_thread_sleeps_in_one_native_call(run_patched):
+    # gevent's `select` would take the GIL again, and a worker that is forked just then never starts.
+    program = """
+        import types
+
+        sys.modules["uwsgi"] = types.SimpleNamespace(worker_id=lambda: 0)
+        lock.locked()
+        time.sleep(0.2)
+        print(*sorted(frame.f_code.co_name for frame in sys._current_frames().values()))
+    """
+    assert "_poll" in run_patched(program)
