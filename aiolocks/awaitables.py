@@ -7,7 +7,7 @@ return a bool, which a forgotten `await` would turn into "yes".
 import functools
 import inspect
 from collections.abc import Callable, Coroutine, Generator
-from typing import Any, NoReturn
+from typing import Any
 
 # Declares that a plain function returns a coroutine, so that mocks of it are awaitable too.
 awaited = inspect.markcoroutinefunction
@@ -33,7 +33,10 @@ class Answer[T](Coroutine[Any, Any, T]):
     def close(self) -> None:
         self._coroutine.close()
 
-    def __bool__(self) -> NoReturn:
+    def __bool__(self) -> bool:
+        asker = (frame := inspect.currentframe()) and frame.f_back
+        if asker and asker.f_globals.get("__package__") == "asyncio":  # as the repr of a task does
+            return True
         self._coroutine.close()
         raise TypeError("This call has not been made yet: put `await` before it")
 

@@ -208,3 +208,12 @@ async def test_permits_given_back_by_a_cancellation_leave_no_receipt(connect, se
     assert await seats.available() == 1
     fields = [field for key in server.admin.keys(f"{namespace}:*") for field in server.admin.hkeys(key)]
     assert [field for field in fields if field[:1] != b"#"] == [b"Cseats"]
+
+
+@pytest.mark.parametrize("method", ["acquire", "try_acquire", "try_lock", "locked", "force_release"])
+async def test_a_task_made_of_a_call_can_be_printed_at_any_time(connect, method):
+    task = asyncio.create_task(getattr(connect().lock("a"), method)(), name="the call")
+    while not task.done():
+        assert "the call" in repr(task)
+        await asyncio.sleep(0)
+    assert "the call" in repr(task) and task.exception() is None
