@@ -81,3 +81,11 @@ def test_a_client_is_made_from_a_file(client, tmp_path):
     )
     with loaded, loaded.lock("a"):
         assert client.lock("a").locked()
+
+
+def test_with_lock_needs_no_annotation_to_be_defined(client):
+    @client.with_lock("order:{order}")
+    def refund(order: int, amount: OnlyForTypeCheckers):  # noqa: F821
+        return client.lock("order:42").owned()
+
+    assert refund(42, 1) is True

@@ -4,6 +4,7 @@ import functools
 import inspect
 import re
 import string
+from annotationlib import Format
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
@@ -49,7 +50,7 @@ def namer(name: Name, function: Callable[..., object]) -> Callable[..., str]:
     if callable(name):
         return name
     arguments.text(name)
-    signature = inspect.signature(function)
+    signature = inspect.signature(function, annotation_format=Format.FORWARDREF)
     for field in _fields(name):
         if field not in signature.parameters:
             raise ValueError(
