@@ -93,7 +93,7 @@ class MarkKeeper:
             return Grace(now() + max(left, self._config.restart_grace - greeting.uptime))
         # An eviction takes single buckets, and each of those enforces its own grace.
         ends, another = now() + left, next((other for other in keys if other != key), None)
-        if left and unmarked is not None and another is not None:
+        if left and another is not None:
             return Grace(ends, everywhere=not await self._is_intact(wire, another, server))
         return Grace(ends)
 

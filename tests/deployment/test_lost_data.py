@@ -88,6 +88,13 @@ async def test_the_client_that_finds_a_bucket_gone_delays_other_names_only_if_th
 
 
 @pytest.mark.slow
+async def test_a_new_client_takes_no_eviction_for_a_flush(own_server, default, namespace):
+    assert await grants(default(own_server), "before")
+    assert own_server.admin.delete(f"{namespace}:{{0}}")
+    assert await grants(default(own_server), "elsewhere", DEFAULTS.restart_grace / 2)
+
+
+@pytest.mark.slow
 async def test_holders_are_told_first_when_a_server_really_evicts(own_server, default, namespace):
     holder = await Holder(default(own_server).lock("job"))
     other = default(own_server)
