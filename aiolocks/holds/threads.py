@@ -9,6 +9,7 @@ their libraries, so the tests pin each kind.
 import asyncio
 import contextlib
 import gc
+import inspect
 import sys
 import threading
 import traceback
@@ -65,15 +66,26 @@ def abandoned_jobs(
 
 def _could_start(frame: FrameType, function: object) -> bool:
     """Nothing ties a job of `run_in_executor` to its caller, so go by what the caller's code refers to."""
-    code, values = frame.f_code, frame.f_locals.values()
-    if "run_in_executor" not in code.co_names:
+    codes, values = [frame.f_code, *_children_of(frame)], frame.f_locals.values()
+    if not any(name in code.co_names for code in codes for name in ("run_in_executor", "wrap_future")):
         return False
     while not any(value is function for value in values):
         if not isinstance(function, partial):
-            is_defined_here = getattr(function, "__code__", frame) in code.co_consts
-            return is_defined_here or getattr(function, "__name__", None) in code.co_names
+            body, name = getattr(function, "__code__", frame), getattr(function, "__name__", None)
+            return any(body in code.co_consts or name in code.co_names for code in codes)
         function = function.func
     return True
+
+
+def _children_of(frame: FrameType) -> Iterator[CodeType]:
+    """The coroutine functions that a frame with a `TaskGroup` refers to. Their frames are in no traceback."""
+    names, values = frame.f_code.co_names, list(frame.f_locals.values())
+    if any(type(value) is asyncio.TaskGroup for value in values):
+        values += [frame.f_globals.get(name) for name in names]
+        values += [getattr(type(frame.f_locals.get("self")), name, None) for name in names]
+        for value in values:
+            if type(value) is FunctionType and inspect.iscoroutinefunction(value):
+                yield value.__code__
 
 
 @contextlib.contextmanager

@@ -52,6 +52,27 @@ async def in_task_group(job):
         group.create_task(asyncio.to_thread(job))
 
 
+async def in_executor_in_task_group(job):
+    async with asyncio.TaskGroup() as group:
+        group.create_task(in_executor(job))
+
+
+async def in_executor_in_a_local_child(job):
+    async def child():
+        await asyncio.get_running_loop().run_in_executor(None, job)
+
+    async with asyncio.TaskGroup() as group:
+        group.create_task(child())
+
+
+async def as_wrapped_future(job):
+    pool = ThreadPoolExecutor(1)
+    try:
+        await asyncio.wrap_future(pool.submit(job))
+    finally:
+        pool.shutdown(wait=False)
+
+
 RUNNERS = {
     "to_thread": asyncio.to_thread,
     "run_in_executor": in_executor,
@@ -61,6 +82,9 @@ RUNNERS = {
     "wait_for": lambda job: asyncio.wait_for(asyncio.to_thread(job), 30),
     "gather": lambda job: asyncio.gather(asyncio.to_thread(job), asyncio.sleep(30)),
     "task group": in_task_group,
+    "an executor in a task group": in_executor_in_task_group,
+    "an executor in a local child": in_executor_in_a_local_child,
+    "wrap_future": as_wrapped_future,
 }
 
 
