@@ -97,6 +97,10 @@ class Connector:
         if self.task is not None and self.task is not asyncio.current_task(self.task.get_loop()):
             self.task.cancel()
 
+    def has_failed_since(self, moment: float) -> bool:
+        """Whether a try has failed that began after this."""
+        return self._dialer.failed_as_of >= moment
+
     def hurry(self) -> None:
         self._dialer.hurry()
 
@@ -116,7 +120,7 @@ class Connector:
                 except AskAgain:
                     continue
                 except Exception as error:
-                    self._dialer.back_off(error)
+                    self._dialer.back_off(error, now())
                     self._failed(error)
                     continue
                 finally:

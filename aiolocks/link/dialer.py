@@ -43,6 +43,7 @@ class Dialer:
     def __init__(self, config: Config, locate: Callable[[], Awaitable[Primary]], sharded: bool) -> None:
         self._config, self._locate, self._sharded = config, locate, sharded
         self.primary: Primary | None = None
+        self.failed_as_of = 0.0  # when the latest try that failed had begun
         self._backoff = 0.0
         self._server_is_full = False
         self._tried_at = self._next_try = 0.0
@@ -66,29 +67,29 @@ class Dialer:
         self, wanted: Callable[[], bool], on_failure: Callable[[Exception], None]
     ) -> Contact | None:
         """Try for as long as a connection is `wanted`. `on_failure` hears of each failure, and may raise."""
-        tries: list[asyncio.Task[Contact]] = []
+        tries: dict[asyncio.Task[Contact], float] = {}  # with when each began
         silent_at = now() + _SILENT_AFTER
         try:
             while wanted():
                 self._wake.clear()
                 for task in [task for task in tries if task.done()]:
-                    tries.remove(task)
+                    began = tries.pop(task)
                     try:
                         return task.result()
                     except TimeoutError:
                         pass
                     except Exception as error:
                         silent_at = now() + _SILENT_AFTER
-                        self.back_off(error)
+                        self.back_off(error, began)
                         on_failure(error)
                 if now() >= self._next_try:
                     if tries and now() >= silent_at:
                         on_failure(NotReady("it has not answered"))
                     if len(tries) == _MOST_AT_ONCE:  # the older ones may be about to reach a slow server
-                        _abandon(tries.pop())
+                        _abandon(tries.popitem()[0])
                     self._tried_at, self._next_try = now(), now() + _OVERLAP_AFTER
-                    tries.append(spawn(self.try_once(), "connect"))
-                    tries[-1].add_done_callback(lambda _: self._wake.set())
+                    tries[task := spawn(self.try_once(), "connect")] = self._tried_at
+                    task.add_done_callback(lambda _: self._wake.set())
                 with contextlib.suppress(TimeoutError):
                     async with clock.timeout(self._next_try - now()):
                         await self._wake.wait()
@@ -104,7 +105,8 @@ class Dialer:
                 self._tried_at + 0.02
             )  # a connection that fails as soon as it is used must not spin
 
-    def back_off(self, error: Exception) -> None:
+    def back_off(self, error: Exception, as_of: float) -> None:
+        self.failed_as_of = max(self.failed_as_of, as_of)
         self._server_is_full = isinstance(error, TooManyClients)
         most = _MOST_BACKOFF_WHEN_FULL if self._server_is_full else _MOST_BACKOFF
         self._backoff = min(max(self._backoff * 1.5, _FIRST_BACKOFF), most)

@@ -434,9 +434,15 @@ class Link:
             self._try_writing()
 
     def _hurried(self, calls: set[Request], since: float) -> None:
-        is_reachable = self._outage.health is Health.DISCONNECTED and self._connector.has_contact
-        if self._outage.failed_at < since and (is_reachable or now() - since < _LAST_TRY_TIMEOUT):
+        is_away = self._outage.health is Health.DISCONNECTED
+        # An earlier try may fail after the server has come back, and then another must be hurried.
+        has_failed = self._connector.has_failed_since(since) if is_away else self._outage.failed_at >= since
+        if not has_failed and (
+            (is_away and self._connector.has_contact) or now() - since < _LAST_TRY_TIMEOUT
+        ):
             if self._outage.is_long:
+                if self._outage.failed_at >= since:
+                    self._connector.hurry()
                 self._last_try = clock.call_later(self._loop, HURRIED_INTERVAL, self._hurried, calls, since)
                 return
         elif self._outage.is_long:

@@ -8,6 +8,7 @@ import time
 import pytest
 
 import aiolocks
+from aiolocks.link import dialer
 from tests.deployment.scenes import Holder, grants
 from tests.deployment.tour import hand_off
 from tests.rig import Cluster, Proxy, Replicated, Sentinel, Unsupported, block_until, soon, until
@@ -171,3 +172,28 @@ async def test_an_idle_client_goes_silent_and_is_safe_on_its_next_call(start, de
     assert all(await asyncio.gather(*(client.lock("job").try_lock() for client in clients)))
     for server in (address.server, new):
         assert await default(server).lock("job").locked()
+
+
+async def test_a_call_is_not_failed_by_a_try_that_began_before_it(proxy, connect, monkeypatch):
+    open_wire, refused, may_say_so = dialer.open_wire, asyncio.Event(), asyncio.Event()
+
+    async def slow_to_say_so(endpoint):
+        try:
+            return await open_wire(endpoint)
+        except Exception:
+            refused.set()
+            await may_say_so.wait()
+            raise
+
+    client = connect(proxy, outage_timeout=0.5)
+    await client.lock("job").locked()
+    proxy.refuse()
+    proxy.reset()
+    with pytest.raises(aiolocks.UnavailableError):
+        await client.lock("job").try_lock()
+    monkeypatch.setattr(dialer, "open_wire", slow_to_say_so)
+    await soon(refused.wait())
+    proxy.heal()
+
+    asyncio.get_running_loop().call_later(0.01, may_say_so.set)
+    assert await client.lock("job").try_lock()
