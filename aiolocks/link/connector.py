@@ -98,7 +98,7 @@ class Connector:
             self.task.cancel()
 
     def has_failed_since(self, moment: float) -> bool:
-        """Whether a try has failed that began after this."""
+        """Whether the server has been found out of reach after this, and not just by an earlier try."""
         return self._dialer.failed_as_of >= moment
 
     def hurry(self) -> None:

@@ -43,7 +43,7 @@ class Dialer:
     def __init__(self, config: Config, locate: Callable[[], Awaitable[Primary]], sharded: bool) -> None:
         self._config, self._locate, self._sharded = config, locate, sharded
         self.primary: Primary | None = None
-        self.failed_as_of = 0.0  # when the latest try that failed had begun
+        self.failed_as_of = 0.0  # when the latest try that failed had begun, or the server was found silent
         self._backoff = 0.0
         self._server_is_full = False
         self._tried_at = self._next_try = 0.0
@@ -84,6 +84,7 @@ class Dialer:
                         on_failure(error)
                 if now() >= self._next_try:
                     if tries and now() >= silent_at:
+                        self.failed_as_of = now()
                         on_failure(NotReady("it has not answered"))
                     if len(tries) == _MOST_AT_ONCE:  # the older ones may be about to reach a slow server
                         _abandon(tries.popitem()[0])
