@@ -128,7 +128,7 @@ class ScriptSender:
 
     def confirm(self, claim: Claim, before_entry: bool) -> None:
         request, term = claim.request, first_term(claim) if claim.at_least else claim.policy.packed
-        command = protocol.confirm(self._router.keys[request.bucket], request.field, claim.id, term)
+        command = protocol.renew(self._router.keys[request.bucket], [request.field], [claim.id], [term])
         if before_entry:
             self._router.send(Renewal(request.bucket, command, GRANT, [claim]))
         else:  # the caller's code runs next, and may block the loop

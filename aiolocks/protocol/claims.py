@@ -13,7 +13,6 @@ from aiolocks.records import Holder
 _USUAL_SCRIPT: Final = ResourceRequest.script
 _PACKED_ACQUIRE: Final = packed_prefix(registry.ACQUIRE, 7)
 _PACKED_RELEASE: Final = packed_prefix(registry.RELEASE, 2)
-_PACKED_RENEW: Final = packed_prefix(registry.RENEW, 3)
 _RELEASE: Final = script_prefix(registry.RELEASE)
 
 
@@ -153,14 +152,6 @@ def _read_refreshed(reply: int | bytes) -> Granted | Queued | Verdict:
 def renew(key: bytes, fields: Sequence[bytes], ids: Sequence[bytes], terms: Sequence[bytes]) -> bytes:
     """Hold granted claims for another term."""
     return _batch(registry.RENEW, key, fields, ids, terms)
-
-
-def confirm(key: bytes, field: bytes, claim_id: bytes, term: bytes) -> bytes:
-    """`renew` for one claim that has just been handed over."""
-    return b"".join((
-        _PACKED_RENEW, BEFORE[len(key)], key, BEFORE[len(field)], field,
-        BEFORE[len(claim_id)], claim_id, BEFORE[len(term)], term, END,
-    ))  # fmt: skip
 
 
 def read_renew(reply: list[int]) -> Sequence[int | Verdict]:

@@ -13,7 +13,7 @@ from .bucket import NAMES, source
 
 # The offset is a field of every bucket, because a script may touch no other key.
 SHIFTED = "(function(t) return {t[1] - (call('HGET', KEYS[1], '!') or 0), t[2]} end)(redis.call('TIME'))"
-PACKED = {"ACQUIRE": 7, "RELEASE": 2, "RENEW": 3}
+PACKED = {"ACQUIRE": 7, "RELEASE": 2}
 
 
 @pytest.fixture
