@@ -4,7 +4,7 @@ import enum
 from datetime import timedelta
 from typing import Final
 
-type Duration = float | timedelta
+Duration = float | timedelta
 
 MAX_NAME_BYTES: Final = 4096
 MAX_LABEL_BYTES: Final = 1024

@@ -10,7 +10,7 @@ from aiolocks.claims.attempt import Owner
 from aiolocks.holds.ownership import lent
 from aiolocks.protocol.resources import ResourceRequest
 
-type OnLost = Literal["cancel", "finish"]
+OnLost = Literal["cancel", "finish"]
 type Wait = Duration | None | Unset
 type Lease = Duration | None | Unset
 type Term = float | None | Unset  # a lease that has been checked

@@ -13,7 +13,7 @@ from aiolocks.errors import LockTimeoutError
 from aiolocks.primitives.lock import Lock
 
 type Name = str | Callable[..., str]
-type OnBusy = Literal["raise", "skip"]
+OnBusy = Literal["raise", "skip"]
 
 
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+>")
