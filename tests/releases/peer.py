@@ -15,9 +15,12 @@ async def visit(guard):
     async with guard as hold:
         return hold.token
 
+inside = set()
+
 async def stay(guard):
     try:
         async with guard:
+            inside.add(asyncio.current_task())
             await asyncio.Event().wait()
     except aiolocks.LockLostError as error:
         return error.reason

@@ -79,6 +79,7 @@ async def test_a_holder_renews_while_the_other_release_waits(pair):
 async def test_an_eviction_stops_the_other_releases_block(pair, guard):
     holder, other = pair
     await holder(f"block = asyncio.create_task(stay({guard}))")
+    await until(lambda: holder("block in inside"))  # one that is evicted before it enters just asks again
     (hold_id,) = await until(lambda: other(f"[each.id for each in (await {guard}.info()).holders]"))
 
     await other(
