@@ -157,3 +157,13 @@ async def test_a_loss_stops_every_task_that_shares_the_hold(connect, basic_backe
     await lock.force_release()
 
     assert await soon(children, 3) == [0, 0]
+
+
+async def test_a_block_on_the_hold_of_a_lock_that_may_finish_is_not_cancelled(connect):
+    hold, finished = await connect().lock("job", lease=0.2, on_lost="finish").acquire(), False
+    with pytest.raises(LockLostError):
+        async with hold:
+            await hold.wait_lost()
+            await asyncio.sleep(0.05)
+            finished = True
+    assert finished

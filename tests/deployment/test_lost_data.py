@@ -82,7 +82,7 @@ async def test_the_client_that_finds_a_bucket_gone_delays_other_names_only_if_th
     await until(lambda: holder.hold.lost)
     asking = [client.lock("elsewhere").try_lock(), client.redis_py_lock("theirs").try_lock()]
     done, _ = await asyncio.wait(map(asyncio.ensure_future, asking), timeout=DEFAULTS.restart_grace / 2)
-    assert len(done) == (2 if loss == "eviction" else 0)
+    assert [each.result() for each in done] == ([True, True] if loss == "eviction" else [])
     await entering
     assert time.monotonic() - began >= DEFAULTS.restart_grace - 0.1
 

@@ -65,6 +65,15 @@ async def in_executor_in_a_local_child(job):
         group.create_task(child())
 
 
+class Service:
+    async def handle(self, job):
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self.child(job))
+
+    async def child(self, job):
+        await asyncio.get_running_loop().run_in_executor(None, job)
+
+
 async def as_wrapped_future(job):
     pool = ThreadPoolExecutor(1)
     try:
@@ -84,6 +93,7 @@ RUNNERS = {
     "task group": in_task_group,
     "an executor in a task group": in_executor_in_task_group,
     "an executor in a local child": in_executor_in_a_local_child,
+    "an executor in a method's child": Service().handle,
     "wrap_future": as_wrapped_future,
 }
 
